@@ -1,0 +1,55 @@
+// Package api holds what users write: the config, claim parameters, and the names in ResourceSlices.
+package api
+
+import "time"
+
+// Config is a checked config file, with its defaults filled in and its values in canonical spelling.
+type Config struct {
+	// PeriodicUpdateInterval is the longest time between two scans of the host.
+	// Zero fixes each pool's membership until the config changes.
+	PeriodicUpdateInterval time.Duration
+	Pools                  []Pool
+}
+
+// Pool is one entry of configList.
+type Pool struct {
+	ResourcePrefix      string
+	ResourceName        string
+	RdmaHcaMax          int
+	Selectors           Selectors
+	Access              Access
+	RequireActive       RequireActive
+	MaxSharesPerRequest int
+	PerHCA              bool
+}
+
+// Name returns the pool's extended resource name, such as "rdma/hca".
+func (p Pool) Name() string { return p.ResourcePrefix + "/" + p.ResourceName }
+
+// Selectors choose a pool's HCAs: an HCA must match one value of each selector. No list is empty.
+type Selectors map[Selector][]string
+
+// Selector is a key under a pool's "selectors".
+type Selector string
+
+// The selectors.
+const (
+	Vendors       Selector = "vendors"
+	DeviceIDs     Selector = "deviceIDs"
+	Drivers       Selector = "drivers"
+	IfNames       Selector = "ifNames"
+	LinkTypes     Selector = "linkTypes"
+	RdmaDevices   Selector = "rdmaDevices"
+	PCIAddresses  Selector = "pciAddresses"
+	FunctionTypes Selector = "functionTypes"
+)
+
+// RequireActive says how many of a pool's ports must be ACTIVE for it to be healthy.
+type RequireActive string
+
+// The values of requireActive.
+const (
+	RequireNone RequireActive = "none"
+	RequireAny  RequireActive = "any"
+	RequireAll  RequireActive = "all"
+)

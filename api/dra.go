@@ -1,0 +1,38 @@
+package api
+
+// DriverName is also the attribute domain, the CDI vendor and the API group.
+const DriverName = "shared.dra.rdma"
+
+// UnhealthyTaint is the key of the NoSchedule taint on a device whose ports fail requireActive.
+const UnhealthyTaint = DriverName + "/unhealthy"
+
+// CapacityShares is the capacity of a device in the capacity layout.
+const CapacityShares = "shares"
+
+// The attributes that every device has. A string is empty where the HCAs behind the device disagree.
+const (
+	AttributeResourcePrefix = "resourcePrefix"
+	AttributeResourceName   = "resourceName"
+	AttributeRdmaHcaMax     = "rdmaHcaMax"
+	AttributeHCACount       = "hcaCount"
+	AttributeVendorID       = "vendorID"
+	AttributeDeviceID       = "deviceID"
+	AttributeKernelDriver   = "kernelDriver"
+	AttributeLinkLayer      = "linkLayer"
+	AttributeRdmaDevice     = "rdmaDevice"
+	AttributeIfName         = "ifName"
+)
+
+// The apiVersion and kind of an RDMAConfig.
+const (
+	RDMAConfigAPIVersion = DriverName + "/v1alpha1"
+	RDMAConfigKind       = "RDMAConfig"
+)
+
+// RDMAConfig is the opaque parameter of a DeviceClass or ResourceClaim.
+type RDMAConfig struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	// Access narrows the pool's access. It cannot widen it.
+	Access *Access `json:"access,omitempty"`
+}

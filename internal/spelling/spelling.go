@@ -1,0 +1,52 @@
+// Package spelling finds the word that a user probably meant.
+package spelling
+
+import (
+	"slices"
+	"strings"
+)
+
+// longest bounds the work on hostile input. No key or device name is longer.
+const longest = 64
+
+var separators = strings.NewReplacer("_", "", "-", "", " ", "")
+
+// Fold removes case and word separators.
+func Fold(word string) string {
+	return separators.Replace(strings.ToLower(word[:min(len(word), longest)]))
+}
+
+// Close reports whether at most two slips lie between a and b.
+func Close(a, b string) bool {
+	return max(len(a)-len(b), len(b)-len(a)) <= 2 && distance(a, b) <= 2
+}
+
+// Nearest returns the one of words, which is not empty, that is most like typed.
+func Nearest(typed string, words []string) string {
+	typed = Fold(typed)
+	// Letters that are only left out weigh less than wrong ones, so that a shortened word finds its long form.
+	score := func(word string) int {
+		word = Fold(word)
+		return 4*distance(typed, word) - 3*max(len(word)-len(typed), 0)
+	}
+	return slices.MinFunc(words, func(a, b string) int { return score(a) - score(b) })
+}
+
+// distance is the Levenshtein distance.
+func distance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

@@ -1,0 +1,66 @@
+package cdi
+
+import (
+	"bytes"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+	specs "tags.cncf.io/container-device-interface/specs-go"
+
+	"github.com/rdma-shared/rdma-shared-driver/api"
+	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
+)
+
+const (
+	originalKind Kind = "nvidia.com/net-rdma"
+	// The original plugin deletes files whose names start with "nvidia.com", so this one's does not.
+	originalFile = api.DriverName + "-original.json"
+)
+
+// WriteOriginal defines the names of k8s-rdma-shared-dev-plugin, nvidia.com/net-rdma=<PCI address>, which the
+// kubelet replays when a container that it admitted restarts. It removes other specs of that kind, since
+// they go stale, and a name that is defined twice resolves to nothing.
+func WriteOriginal(dir string, pools []pool.Pool) error {
+	widest := map[string][]host.Node{}
+	for i := range pools {
+		for _, hca := range pools[i].HCAs {
+			nodes := pools[i].Only(hca).Nodes(api.AccessFull)
+			ownsAddress := hca.ID == naming.Label("pci-"+hca.PCIAddress)
+			if pools[i].Empty == "" && ownsAddress && len(nodes) > len(widest[hca.PCIAddress]) {
+				widest[hca.PCIAddress] = nodes
+			}
+		}
+	}
+	var devices []specs.Device
+	for _, address := range slices.Sorted(maps.Keys(widest)) {
+		devices = append(devices, device(address, widest[address]))
+	}
+	if err := write(filepath.Join(dir, originalFile), originalKind, devices); err != nil {
+		return err
+	}
+
+	entries, _ := os.ReadDir(dir) // It is absent when nothing has written a spec.
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		if entry.Name() != originalFile && isOriginal(path) {
+			if err := os.Remove(path); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func isOriginal(path string) bool {
+	if ext := filepath.Ext(path); ext != ".json" && ext != ".yaml" {
+		return false
+	}
+	var spec struct{ Kind Kind }
+	data, _ := os.ReadFile(path)
+	return bytes.Contains(data, []byte("net-rdma")) && yaml.Unmarshal(data, &spec) == nil && spec.Kind == originalKind
+}

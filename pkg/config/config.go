@@ -1,0 +1,162 @@
+// Package config reads and checks the config file.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+
+	"github.com/rdma-shared/rdma-shared-driver/api"
+	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
+)
+
+const (
+	maxBytes        = 1 << 20
+	maxPools        = 256
+	maxShares       = 65536
+	defaultInterval = 60
+)
+
+var (
+	topKeys  = []string{"periodicUpdateInterval", "configList"}
+	poolKeys = []string{"resourcePrefix", "resourceName", "rdmaHcaMax", "devices", "selectors",
+		"access", "requireActive", "maxSharesPerRequest", "perHCA"}
+)
+
+// File is a config that can be served, and what is doubtful about it.
+type File struct {
+	api.Config
+	Warnings []problem.Problem
+}
+
+// Read returns a file's bytes for Parse. It stops just past the size limit.
+func Read(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("read the config: %w; name it with --config-file", err)
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, maxBytes+1))
+}
+
+// Parse reads a config in JSON or YAML. Its error lists all mistakes, one a line, each starting with name.
+func Parse(name string, data []byte) (*File, error) {
+	if len(data) > maxBytes {
+		return nil, fmt.Errorf("%s: the file is larger than the limit of 1 MiB; shorten long lists with globs", name)
+	}
+	return parseText(name, data)
+}
+
+// parseTree turns a YAML document into a config.
+func parseTree(name string, root *yaml.Node) (*File, error) {
+	r := &reader{name: name}
+	config := r.config(field{Node: root})
+	if len(r.errs) > 0 {
+		return nil, errors.Join(r.errs...)
+	}
+	return &File{Config: config, Warnings: r.warnings}, nil
+}
+
+func (r *reader) config(root field) api.Config {
+	top, unknown := r.mapping(root, append([]string{"config"}, topKeys...))
+	if values := top["config"]; values.present() && !top["configList"].present() {
+		root = values // A Helm values file, whose other keys are the chart's.
+		top, unknown = r.mapping(root, topKeys)
+	} else if values.Node != nil && values.Kind == yaml.MappingNode {
+		r.fail(values, "there is a config both here and at the top level", "keep one")
+	}
+	seconds := r.integer(top["periodicUpdateInterval"], defaultInterval, 0, math.MaxInt64)
+	config := api.Config{PeriodicUpdateInterval: time.Duration(min(seconds, math.MaxInt32)) * time.Second}
+
+	list := top["configList"]
+	switch {
+	case !list.present() || list.Kind == yaml.SequenceNode && len(list.Content) == 0:
+		r.fail(root, "there is no pool", "add a configList with at least one")
+	case list.Kind != yaml.SequenceNode:
+		r.fail(list, list.describe()+" is not a list of pools", `start each pool with "- ", or put [ ] around them`)
+	case len(list.Content) > maxPools:
+		r.fail(list, fmt.Sprintf("%d pools are more than the limit of %d", len(list.Content), maxPools), "merge pools")
+	default:
+		config.Pools = r.pools(list)
+	}
+
+	// Selectors that slipped out of their pool would leave it with every HCA.
+	takesAll := slices.ContainsFunc(config.Pools, func(p api.Pool) bool { return len(p.Selectors) == 0 })
+	for _, key := range unknown {
+		_, selects := nearMiss(key.Value, append(selectorKeys(), "selectors", "devices"))
+		r.unknownKey(key, topKeys, takesAll && selects)
+	}
+	return config
+}
+
+func (r *reader) pools(list field) (pools []api.Pool) {
+	first := map[string]string{}
+	for _, item := range list.items() {
+		pool := r.pool(item)
+		if pool.ResourceName == "" {
+			continue
+		}
+		if other, taken := first[pool.Name()]; taken {
+			r.fail(item, fmt.Sprintf("the name %q is already that of %s", pool.Name(), other), "rename one of them")
+			continue
+		}
+		first[pool.Name()] = item.path
+		if why := whyRefused(pool.Name()); why != "" {
+			r.warn(problem.PoolLeftOut, item, fmt.Sprintf("pool %q is left out, because Kubernetes refuses its name: %s", pool.Name(), why),
+				"use a lower-case DNS name as resourcePrefix, and up to 63 letters, digits and inner -_. as resourceName")
+			continue
+		}
+		pools = append(pools, pool)
+	}
+	return pools
+}
+
+func (r *reader) pool(item field) api.Pool {
+	keys, unknown := r.mapping(item, poolKeys)
+	if keys == nil {
+		return api.Pool{}
+	}
+	pool := api.Pool{
+		ResourcePrefix:      r.text(keys["resourcePrefix"]),
+		ResourceName:        r.text(keys["resourceName"]),
+		RdmaHcaMax:          r.integer(keys["rdmaHcaMax"], 0, 0, maxShares),
+		Selectors:           r.selectors(item, keys["selectors"], keys["devices"]),
+		Access:              choice(r, keys["access"], api.AccessFull, api.AccessLevels()...),
+		RequireActive:       choice(r, keys["requireActive"], api.RequireAny, api.RequireNone, api.RequireAny, api.RequireAll),
+		MaxSharesPerRequest: r.integer(keys["maxSharesPerRequest"], 1, 1, 8),
+		PerHCA:              r.boolean(keys["perHCA"]),
+	}
+	if pool.ResourcePrefix == "" {
+		pool.ResourcePrefix = "rdma"
+	}
+	if pool.ResourceName == "" {
+		r.fail(item, "resourceName is missing", "name the pool")
+	}
+	if pool.PerHCA && pool.MaxSharesPerRequest > 1 {
+		r.warn(problem.ConfigWarning, keys["maxSharesPerRequest"], "it is ignored with perHCA, where a count of n means n HCAs", "remove it")
+	}
+	for _, key := range unknown {
+		r.unknownKey(key, poolKeys, keys["selectors"].Node == nil && keys["devices"].Node == nil)
+	}
+	return pool
+}
+
+// whyRefused applies the kubelet's rules for an extended resource name, which must also fit in a quota.
+func whyRefused(name string) string {
+	if strings.Contains(name, "kubernetes.io/") || strings.HasPrefix(name, "requests.") {
+		return "the prefix is reserved"
+	}
+	if errs := content.IsLabelKey("requests." + name); len(errs) > 0 {
+		why, _, _ := strings.Cut(errs[0], " (e.g.")
+		return why
+	}
+	return ""
+}

@@ -1,0 +1,161 @@
+package config
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/rdma-shared/rdma-shared-driver/api"
+	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
+)
+
+// syntax is how the values of one selector are written.
+type syntax struct {
+	selector api.Selector
+	// canonical returns the spelling that host scans use, and whether any host could match it.
+	canonical func(string) (string, bool)
+	want      string
+}
+
+var syntaxes = []syntax{
+	{api.Vendors, pciID, "four hex digits, such as 15b3"},
+	{api.DeviceIDs, pciID, "four hex digits, such as 1017"},
+	{api.Drivers, driverName, "one driver for each item, such as mlx5_core"},
+	{api.IfNames, netdevName, "one netdev or glob for each item, such as ib0"},
+	{api.LinkTypes, linkType, "ether or infiniband"},
+	{api.RdmaDevices, glob, "one RDMA device or glob for each item, such as mlx5_0"},
+	{api.PCIAddresses, pciAddress, "an address such as 0000:3b:00.0"},
+	{api.FunctionTypes, functionType, "pf, vf, sf or virtual"},
+}
+
+var (
+	hexID = regexp.MustCompile(`^[0-9a-f]{1,4}$`)
+	// A PCI address, alone or as the last one in a sysfs path.
+	pciPath = regexp.MustCompile(`^(?:.*/)?(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])(?:/.*)?$`)
+	// What "ip link" prints: "4: eth0.7@eth0: <BROADCAST,UP> mtu 1500", or a part of it.
+	ipLinkLine = regexp.MustCompile(`^(?:\d+:\s+)?([^@:\s]+)(?:@[^:\s]+)?(?::(?:\s+<.*)?)?$`)
+)
+
+func selectorKeys() (keys []string) {
+	for _, s := range syntaxes {
+		keys = append(keys, string(s.selector))
+	}
+	return keys
+}
+
+func (r *reader) selectors(pool, selectors, devices field) api.Selectors {
+	var lists map[string]field
+	if selectors.present() {
+		var unknown []field
+		lists, unknown = r.mapping(selectors, selectorKeys())
+		if lists == nil {
+			return nil
+		}
+		warned := len(r.warnings)
+		for _, key := range unknown {
+			r.unknownKey(key, selectorKeys(), false)
+		}
+		if !anyItems(lists) && len(devices.items()) == 0 { // The pool is refused, and these tell why.
+			for _, w := range r.warnings[warned:] {
+				r.errs = append(r.errs, fmt.Errorf("%s", w))
+			}
+		}
+	}
+	switch hasDevices := len(devices.items()) > 0; {
+	case hasDevices && anyItems(lists):
+		r.fail(devices, "a pool cannot have both devices and selectors", "move the names to selectors.ifNames")
+	case hasDevices:
+		lists = map[string]field{string(api.IfNames): devices}
+	case !anyItems(lists) && (selectors.Node != nil || devices.Node != nil):
+		r.fail(pool, "devices and selectors are empty", "fill in a list, or remove both keys to take every HCA")
+	}
+
+	result := api.Selectors{}
+	for _, s := range syntaxes {
+		for _, item := range lists[string(s.selector)].items() {
+			result[s.selector] = append(result[s.selector], r.selectorValue(s, item))
+		}
+	}
+	return result
+}
+
+func anyItems(lists map[string]field) bool {
+	for _, list := range lists {
+		if len(list.items()) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// selectorValue keeps a value that cannot match, since dropping it could empty the list and so widen the
+// pool. It only warns of one where the original plugin would have started.
+func (r *reader) selectorValue(s syntax, item field) string {
+	typed := r.text(item)
+	value, ok := s.canonical(typed)
+	switch {
+	case ok:
+		return value
+	case slices.Contains(ownKeys, string(s.selector)):
+		r.fail(item, item.describe()+" is not allowed", "write "+s.want)
+	default:
+		r.warn(problem.ConfigWarning, item, item.describe()+" matches no HCA", "write "+s.want)
+	}
+	return typed
+}
+
+func pciID(typed string) (string, bool) {
+	digits := strings.TrimPrefix(strings.ToLower(typed), "0x")
+	return fmt.Sprintf("%04s", digits), hexID.MatchString(digits)
+}
+
+// lastElement cuts a pasted sysfs path down to the name at its end.
+func lastElement(typed string) (string, bool) {
+	name := path.Base(typed)
+	return name, typed != "" && !strings.ContainsAny(name, ", \t\n\"“”")
+}
+
+func driverName(typed string) (string, bool) { return lastElement(strings.ToLower(typed)) }
+
+func glob(typed string) (string, bool) {
+	name, ok := lastElement(typed)
+	name = strings.ReplaceAll(name, "[!", "[^") // The shell's negation, as path.Match spells it.
+	_, err := path.Match(name, "")
+	return name, ok && err == nil
+}
+
+func netdevName(typed string) (string, bool) {
+	if match := ipLinkLine.FindStringSubmatch(typed); match != nil {
+		typed = match[1]
+	}
+	return glob(typed)
+}
+
+func linkType(typed string) (string, bool) {
+	typed = strings.ToLower(typed)
+	if rest, ok := strings.CutPrefix(typed, "link/"); ok { // "ip link" prints the address after it.
+		typed, _, _ = strings.Cut(rest, " ")
+	}
+	switch typed {
+	case "ether", "eth", "ethernet", "roce", "1": // The numbers are those in a netdev's "type" file.
+		return "ether", true
+	case "infiniband", "ib", "ipoib", "32":
+		return "infiniband", true
+	}
+	return "", false
+}
+
+func pciAddress(typed string) (string, bool) {
+	match := pciPath.FindStringSubmatch(strings.ToLower(typed))
+	if match == nil {
+		return "", false
+	}
+	return fmt.Sprintf("%04s:%s", strings.TrimLeft(match[1], "0"), match[2]), true
+}
+
+func functionType(typed string) (string, bool) {
+	typed = strings.ToLower(typed)
+	return typed, slices.Contains([]string{"pf", "vf", "sf", "virtual"}, typed)
+}

@@ -1,0 +1,65 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
+	"github.com/rdma-shared/rdma-shared-driver/internal/spelling"
+)
+
+// ownKeys are unknown to the original plugin. No file written for it has them, so a near miss can be refused.
+var ownKeys = []string{"access", "requireActive", "maxSharesPerRequest", "perHCA", "rdmaDevices", "pciAddresses", "functionTypes"}
+
+// unknownKey reports a key that is not among known. It is an error where ignoring the key could hand out
+// more than was meant: when it takesAll HCAs, or when the key looks like one of ours.
+func (r *reader) unknownKey(key field, known []string, takesAll bool) {
+	if len(r.errs) >= maxFindings {
+		return
+	}
+	own, nearOwn := nearMiss(key.Value, ownKeys)
+	message := "the key " + key.describe() + " is unknown here"
+	switch {
+	case nearOwn:
+		r.fail(key, message, suggest(own, known))
+	case takesAll:
+		r.fail(key, message+", and without selectors a pool takes every HCA", advise(key.Value, known))
+	case len(r.warnings) < maxFindings:
+		r.warn(problem.ConfigWarning, key, message+", and is ignored", advise(key.Value, known))
+	}
+}
+
+func advise(typed string, known []string) string {
+	for _, key := range slices.Concat(topKeys, poolKeys, selectorKeys()) {
+		if strings.EqualFold(key, typed) {
+			return suggest(key, known) + fmt.Sprintf(", or use %q", spelling.Nearest(typed, known))
+		}
+	}
+	return suggest(spelling.Nearest(typed, known), known)
+}
+
+func suggest(key string, known []string) string {
+	switch {
+	case slices.Contains(known, key):
+		return fmt.Sprintf("did you mean %q?", key)
+	case slices.Contains(topKeys, key):
+		return fmt.Sprintf("put %q beside configList", key)
+	case slices.Contains(poolKeys, key):
+		return fmt.Sprintf("put %q beside a pool's resourceName", key)
+	default:
+		return fmt.Sprintf("put %q under a pool's selectors", key)
+	}
+}
+
+// nearMiss returns the key that typed is a slip of, or a shortening or lengthening of.
+func nearMiss(typed string, keys []string) (string, bool) {
+	folded := spelling.Fold(typed)
+	for _, key := range keys {
+		want := spelling.Fold(key)
+		if strings.HasPrefix(folded, want) || len(folded) >= 5 && strings.HasPrefix(want, folded) || spelling.Close(folded, want) {
+			return key, true
+		}
+	}
+	return "", false
+}

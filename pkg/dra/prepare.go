@@ -1,0 +1,125 @@
+package dra
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+	"k8s.io/dynamic-resource-allocation/resourceclaim"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/json"
+
+	"github.com/rdma-shared/rdma-shared-driver/api"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/cdi"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
+)
+
+// wholePoolDevice matches the devices of both layouts, whatever the pool's size is now: a claim outlives
+// a change of either.
+var wholePoolDevice = regexp.MustCompile(`^(?:` + sharedPrefix + `[0-7]|` + slotPrefix + `(?:0|[1-9]\d{0,4}))$`)
+
+// PrepareResourceClaims checks each claim and names its CDI devices. It writes nothing. It ignores health,
+// because after a reboot it runs again while InfiniBand is still coming up.
+func (p plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceapi.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
+	state := p.view.Load().state
+	results := make(map[types.UID]kubeletplugin.PrepareResult, len(claims))
+	for _, claim := range claims {
+		devices, err := prepare(state, p.NodeName, claim.Status.Allocation.Devices)
+		if err != nil {
+			klog.FromContext(ctx).Error(err, "Cannot prepare a claim", "claim", klog.KObj(claim))
+		}
+		results[claim.UID] = kubeletplugin.PrepareResult{Devices: devices, Err: err}
+	}
+	return results, nil
+}
+
+// UnprepareResourceClaims has nothing to undo.
+func (plugin) UnprepareResourceClaims(_ context.Context, claims []kubeletplugin.NamespacedObject) (map[types.UID]error, error) {
+	results := make(map[types.UID]error, len(claims))
+	for _, claim := range claims {
+		results[claim.UID] = nil
+	}
+	return results, nil
+}
+
+func prepare(state *pool.State, node string, allocation resourceapi.DeviceAllocationResult) (devices []kubeletplugin.Device, err error) {
+	for _, result := range allocation.Results {
+		if result.Driver != api.DriverName {
+			continue
+		}
+		p, hca, err := find(state, node, result)
+		if err != nil {
+			return nil, fmt.Errorf("request %q: %w; delete the pod and its claim to have them placed again, or ask an admin to run inspect on the node", result.Request, err)
+		}
+		access, err := narrowest(p.Access, allocation.Config, result.Request)
+		if err != nil {
+			return nil, fmt.Errorf("request %q: %w", result.Request, err)
+		}
+		devices = append(devices, kubeletplugin.Device{
+			Requests: []string{result.Request}, PoolName: result.Pool, DeviceName: result.Device, ShareID: result.ShareID,
+			CDIDeviceIDs: []string{cdi.DRA.Name(p, hca, access)},
+		})
+	}
+	return devices, nil
+}
+
+// find returns the pool of an allocated device, and its HCA if it stands for just one.
+func find(state *pool.State, node string, result resourceapi.DeviceRequestAllocationResult) (*pool.Pool, *host.HCA, error) {
+	var known []string
+	for i := range state.Pools {
+		p := &state.Pools[i]
+		if poolName(node, p) != result.Pool {
+			known = append(known, p.Name())
+			continue
+		}
+		if p.Empty != "" {
+			return nil, nil, fmt.Errorf("pool %s is empty on node %s: %s", p.Name(), node, p.Empty)
+		}
+		if wholePoolDevice.MatchString(result.Device) {
+			return p, nil, nil
+		}
+		if i := slices.IndexFunc(p.HCAs, func(h *host.HCA) bool { return h.ID == result.Device }); i >= 0 && p.PerHCA {
+			return p, p.HCAs[i], nil
+		}
+		return nil, nil, fmt.Errorf("pool %s has no device %q on node %s", p.Name(), result.Device, node)
+	}
+	return nil, nil, fmt.Errorf("node %s has no pool %q, only [%s]", node, result.Pool, strings.Join(known, ", "))
+}
+
+// narrowest lowers access by each RDMAConfig of the class and the claim that applies to a request.
+func narrowest(access api.Access, configs []resourceapi.DeviceAllocationConfiguration, request string) (api.Access, error) {
+	for _, c := range configs {
+		applies := len(c.Requests) == 0 || slices.Contains(c.Requests, request) || slices.Contains(c.Requests, resourceclaim.BaseRequestRef(request))
+		if !applies || c.Opaque == nil || c.Opaque.Driver != api.DriverName {
+			continue
+		}
+		config, err := decodeConfig(c.Opaque.Parameters.Raw)
+		if err != nil {
+			return "", fmt.Errorf("bad parameters in the %s: %w; write {apiVersion: %s, kind: %s, access: one of %v}",
+				strings.ToLower(strings.TrimPrefix(string(c.Source), "From")), err, api.RDMAConfigAPIVersion, api.RDMAConfigKind, api.AccessLevels())
+		}
+		if config.Access != nil {
+			access = access.Narrow(*config.Access)
+		}
+	}
+	return access, nil
+}
+
+func decodeConfig(raw []byte) (config api.RDMAConfig, err error) {
+	strict, err := json.UnmarshalStrict(raw, &config)
+	switch err = errors.Join(append(strict, err)...); {
+	case err != nil:
+	case config.APIVersion != api.RDMAConfigAPIVersion || config.Kind != api.RDMAConfigKind:
+		err = fmt.Errorf("unknown apiVersion %q or kind %q", config.APIVersion, config.Kind)
+	case config.Access != nil && !slices.Contains(api.AccessLevels(), *config.Access):
+		err = fmt.Errorf("unknown access %q", *config.Access)
+	}
+	return config, err
+}

@@ -1,0 +1,86 @@
+package pool
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/rdma-shared/rdma-shared-driver/api"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
+)
+
+// The checks that can reject an HCA besides the selectors.
+const (
+	uverbsCheck api.Selector = "uverbs"
+	fixedCheck  api.Selector = "periodicUpdateInterval"
+)
+
+// checkOrder has the selectors that name devices first, as they make the most telling rejections.
+var checkOrder = []api.Selector{api.IfNames, api.RdmaDevices, api.PCIAddresses,
+	api.Vendors, api.DeviceIDs, api.Drivers, api.LinkTypes, api.FunctionTypes}
+
+// candidate is an HCA with the values that each selector is held against.
+type candidate struct {
+	*host.HCA
+	values map[api.Selector][]string
+}
+
+func newCandidate(hca *host.HCA) candidate {
+	var linkTypes []string
+	for _, netdev := range hca.Netdevs {
+		linkTypes = append(linkTypes, netdev.LinkType)
+	}
+	for _, port := range hca.Ports {
+		linkTypes = append(linkTypes, map[string]string{"InfiniBand": "infiniband", "Ethernet": "ether"}[port.LinkLayer])
+	}
+	slices.Sort(linkTypes)
+	known := func(values ...string) []string {
+		return slices.DeleteFunc(values, func(v string) bool { return v == "" })
+	}
+	return candidate{hca, map[api.Selector][]string{
+		api.IfNames:       hca.NetdevNames(host.RoleOwn, host.RoleStacked),
+		api.RdmaDevices:   {hca.Name},
+		api.PCIAddresses:  known(hca.PCIAddress),
+		api.Vendors:       known(hca.VendorID),
+		api.DeviceIDs:     known(hca.DeviceID),
+		api.Drivers:       known(hca.Driver),
+		api.LinkTypes:     known(slices.Compact(linkTypes)...),
+		api.FunctionTypes: {hca.FunctionType},
+	}}
+}
+
+func (c candidate) check(selectors api.Selectors) (rejection Rejection, rejected bool) {
+	for _, selector := range checkOrder {
+		wanted, actual := selectors[selector], c.values[selector]
+		if len(wanted) > 0 && !slices.ContainsFunc(wanted, func(w string) bool { return matches(selector, w, actual) }) {
+			return Rejection{c.Name, selector, wanted, actual}, true
+		}
+	}
+	// The original plugin never shared subfunctions or virtual devices, and a subfunction is often one pod's own.
+	implied := []string{"pf", "vf"}
+	if len(selectors) == 0 {
+		implied = append(implied, "virtual")
+	}
+	named := len(selectors[api.IfNames])+len(selectors[api.RdmaDevices])+len(selectors[api.FunctionTypes]) > 0
+	if !named && !slices.Contains(implied, c.FunctionType) {
+		return Rejection{c.Name, api.FunctionTypes, implied, c.values[api.FunctionTypes]}, true
+	}
+	if len(c.Nodes) == 0 {
+		return Rejection{c.Name, uverbsCheck, []string{"a node in /dev/infiniband"}, nil}, true
+	}
+	return Rejection{}, false
+}
+
+func matches(selector api.Selector, wanted string, actual []string) bool {
+	return slices.ContainsFunc(actual, func(value string) bool {
+		switch selector {
+		case api.IfNames, api.RdmaDevices:
+			matched, _ := path.Match(wanted, value) // A malformed glob can still be a name.
+			return matched || wanted == value
+		case api.Drivers: // As for modprobe, a dash is an underscore.
+			return strings.EqualFold(strings.ReplaceAll(wanted, "-", "_"), strings.ReplaceAll(value, "-", "_"))
+		default:
+			return wanted == value
+		}
+	})
+}
