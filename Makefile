@@ -1,0 +1,60 @@
+VERSION ?= 0.0.0-dev
+ARCHS ?= amd64 arm64
+DIST ?= dist
+export LAB_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rdma-shared-driver
+
+# One set of build settings, so that all targets share Go's build cache.
+export CGO_ENABLED := 0
+export GOFLAGS += -trimpath
+
+MODULE := github.com/rdma-shared/rdma-shared-driver
+# The tags leave out the tracing of gRPC, and HTML templates with it: a fifth of the legacy binary.
+BUILD := go build -tags grpcnotrace -ldflags '-s -w -X $(MODULE)/internal/daemon.version=$(VERSION)'
+SETUP := test/lab/setup.sh
+# The race detector needs a C compiler.
+RACE := $(if $(shell command -v gcc),CGO_ENABLED=1 go test -race,go test)
+
+.PHONY: build image dist test lint fuzz lab demo e2e bench clean
+
+build: ## both binaries, in bin/
+	$(BUILD) -o bin/ ./cmd/...
+
+image: ## an OCI archive for ARCHS, in dist/
+	for arch in $(ARCHS); do GOOS=linux GOARCH=$$arch $(BUILD) -o $(DIST)/linux-$$arch/ ./cmd/... || exit; done
+	go run ./deployments/container -o $(DIST)/rdma-shared-driver-$(VERSION).oci.tar -tag $(VERSION) $(ARCHS:%=$(DIST)/linux-%)
+
+dist: image ## the binaries, the image and the packaged chart, in dist/
+	$(SETUP) helm
+	$(LAB_CACHE)/helm/helm package deployments/helm/rdma-shared-driver -d $(DIST) --version $(VERSION) --app-version $(VERSION)
+
+test: ## all tests that need no root, cluster or hardware
+	$(SETUP) helm
+	$(RACE) -count=1 ./...
+
+lint:
+	$(SETUP) lint
+	go vet -tags lab ./...
+	$(LAB_CACHE)/lint/env/bin/golangci-lint run ./...
+
+fuzz: ## FUZZTIME for each fuzzer
+	go test ./pkg/config -run '^$$' -fuzz FuzzParse -fuzztime $(or $(FUZZTIME),30s)
+	go test ./pkg/host -run '^$$' -fuzz FuzzReplay -fuzztime $(or $(FUZZTIME),30s)
+
+lab:
+	@$(SETUP) lab
+	@echo "Building the driver's image"
+	@$(MAKE) -s image ARCHS=amd64 VERSION=0.0.0-dev DIST=$(LAB_CACHE)/image
+
+demo: lab ## the driver on a real kubelet and kernel; KEEP=1 leaves the cluster up
+	@go build -o $(LAB_CACHE)/demo ./test/demo
+	@exec $(LAB_CACHE)/demo $(if $(KEEP),-keep)
+
+e2e: lab ## the end-to-end tests; RUN=pattern picks some
+	$(SETUP) kubernetes-1.34 prometheus
+	go test -tags lab -count=1 -timeout 70m -v -run '$(RUN)' ./test/e2e
+
+bench: lab ## the figures of docs/performance.md; RUN=pattern picks some
+	go test -tags lab -timeout 60m -run '^$$' -bench '$(or $(RUN),.)' -benchtime 1x ./test/bench
+
+clean:
+	rm -rf bin $(DIST)

@@ -1,0 +1,51 @@
+// Command container is the definition of the driver's image. It needs no container engine.
+//
+//	go run ./deployments/container -o image.tar -tag 1.0.0 dist/linux-amd64 dist/linux-arm64
+//
+// Each directory is named after its architecture, and holds the two static binaries.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/rdma-shared/rdma-shared-driver/internal/oci"
+)
+
+func main() {
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run() error {
+	output := flag.String("o", "", "the OCI archive to write")
+	tag := flag.String("tag", "", "the image's tag")
+	flag.Parse()
+	if *output == "" || *tag == "" || flag.NArg() == 0 {
+		return errors.New("usage: container -o FILE -tag TAG linux-ARCH...")
+	}
+	var images []oci.Image
+	for _, dir := range flag.Args() {
+		images = append(images, oci.Image{
+			Architecture: strings.TrimPrefix(filepath.Base(dir), "linux-"),
+			Dir:          dir,
+			Prefix:       "bin",
+			// The original plugin's path, and the default command, so that a swap of images is all that it takes.
+			Links: map[string]string{"bin/k8s-rdma-shared-dp": "legacy-plugin"},
+			Config: ocispec.ImageConfig{
+				Env:    []string{"PATH=/bin"},
+				Cmd:    []string{"/bin/k8s-rdma-shared-dp"},
+				Labels: map[string]string{ocispec.AnnotationVersion: *tag, ocispec.AnnotationLicenses: "Apache-2.0"},
+			},
+		})
+	}
+	return oci.Write(*output, "localhost/rdma-shared-driver", *tag, images...)
+}

@@ -1,0 +1,101 @@
+{{/* The names and selector labels follow lol-iot's rdma-shared-device-plugin chart, so that its releases upgrade to this one. */}}
+{{- define "rdma.fullname" -}}
+{{- $name := .Values.nameOverride | default .Chart.Name -}}
+{{- $full := contains $name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $name) -}}
+{{- .Values.fullnameOverride | default $full | trunc 63 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "rdma.draName" -}}
+{{- include "rdma.fullname" . | trunc 59 | trimSuffix "-" -}}-dra
+{{- end }}
+
+{{/* The name of objects outside the release's namespace. */}}
+{{- define "rdma.clusterName" -}}
+{{- include "rdma.fullname" . }}-{{ .Release.Namespace -}}
+{{- end }}
+
+{{- define "rdma.serviceAccount" -}}
+{{- .Values.serviceAccount.name | default (.Values.serviceAccount.create | ternary (include "rdma.fullname" .) "default") -}}
+{{- end }}
+
+{{- define "rdma.image" -}}
+{{- .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion -}}
+{{- end }}
+
+{{- define "rdma.labels" -}}
+{{- $labels := dict -}}
+{{- range $key, $value := .Values.commonLabels }}{{ $_ := set $labels $key (tpl $value $) }}{{ end -}}
+{{- mergeOverwrite $labels (dict
+    "app.kubernetes.io/instance" .Release.Name
+    "app.kubernetes.io/part-of" "rdma-shared-driver"
+    "app.kubernetes.io/managed-by" .Release.Service
+    "helm.sh/chart" (printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | trunc 63)) | toYaml -}}
+{{- end }}
+
+{{/* The pools as JSON: prefix, name, full name, DeviceClass name and perHCA. */}}
+{{- define "rdma.pools" -}}
+{{- $pools := list -}}
+{{- range .Values.config.configList -}}
+  {{- $prefix := .resourcePrefix | default "rdma" -}}
+  {{- $full := printf "%s/%s" $prefix .resourceName -}}
+  {{- $class := printf "%s.%s" (regexReplaceAll "[^a-z0-9]" (lower (toString .resourceName)) "-") $prefix -}}
+  {{- $pools = append $pools (dict "prefix" $prefix "name" .resourceName "full" $full "perHCA" (.perHCA | default false)
+      "class" (get $.Values.dra.deviceClassNames $full | default $class)) -}}
+{{- end -}}
+{{- toJson $pools -}}
+{{- end }}
+
+{{- define "rdma.securityContext" -}}
+{{- if .root.Values.securityContext -}}
+{{- toYaml .root.Values.securityContext -}}
+{{- else -}}
+runAsUser: 0
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities:
+  drop: [ALL]
+  {{- if .netAdmin }}
+  add: [NET_ADMIN]
+  {{- end }}
+seccompProfile: {type: RuntimeDefault}
+seLinuxOptions: {type: spc_t}
+{{- end -}}
+{{- end }}
+
+{{/* What places a pod on the nodes that the driver runs on. */}}
+{{- define "rdma.placement" -}}
+{{- $spec := pick .Values "imagePullSecrets" "affinity" "tolerations" -}}
+{{- $_ := set $spec "nodeSelector" (merge (dict) (.Values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux")) -}}
+{{- toYaml $spec -}}
+{{- end }}
+
+{{/* A pod's volumes, each [name, host path, mount path, type], as JSON. Those under /host are read-only. */}}
+{{- define "rdma.hostVolumes" -}}
+{{- list (list "sys" "/sys" "/host/sys" "Directory") (list "dev" "/dev" "/host/dev" "Directory") | toJson -}}
+{{- end }}
+
+{{- define "rdma.volumeMounts" -}}
+- {name: config, mountPath: /k8s-rdma-shared-dev-plugin, readOnly: true}
+{{- range .volumes }}
+- name: {{ index . 0 }}
+  mountPath: {{ index . 2 | quote }}
+  {{- if hasPrefix "/host/" (index . 2) }}
+  readOnly: true
+  recursiveReadOnly: IfPossible # or the submounts stay writable
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "rdma.volumes" -}}
+- name: config
+  configMap: {name: {{ include "rdma.fullname" .root | quote }}}
+{{- range .volumes }}
+- name: {{ index . 0 }}
+  hostPath: {path: {{ index . 1 | quote }}, type: {{ index . 3 }}}
+{{- end }}
+{{- end }}
+
+{{/* The default is not in values.yaml, where Helm would merge it with a user's lower limits. */}}
+{{- define "rdma.resources" -}}
+{{- .Values.resources | default (dict "requests" (dict "cpu" "10m" "memory" "48Mi")) | toJson -}}
+{{- end }}

@@ -1,0 +1,34 @@
+{{- /* Refuses an install that would not work, or that would harm running pods. */}}
+{{- $v := .Values }}
+{{- if contains "k8s-rdma-shared-dev-plugin" $v.image.repository }}
+  {{- fail (printf "image.repository: %q is the original plugin's image, which this chart cannot run; set image.repository and image.tag to your copy of the image from \"make image\"" $v.image.repository) }}
+{{- end }}
+{{- if and (eq $v.mode "both") (eq (int $v.dra.port) (int $v.legacy.port)) }}
+  {{- fail "dra.port and legacy.port are the same, and both are on the host; change one" }}
+{{- end }}
+{{- if and (ne $v.mode "legacy") (eq (include "rdma.serviceAccount" .) "default") }}
+  {{- fail "serviceAccount: the DRA driver's rights must not go to the default service account; set serviceAccount.create or serviceAccount.name" }}
+{{- end }}
+
+{{- /* Lookups find nothing under "helm template". */}}
+{{- if and (eq $v.mode "dra") (not (lookup "apps/v1" "DaemonSet" .Release.Namespace (include "rdma.draName" .))) }}
+  {{- $way := "Going straight to mode dra would leave new pods without devices until the DRA driver is up. Use mode both first, and then dra: see docs/migration.md" }}
+  {{- range (lookup "apps/v1" "DaemonSet" .Release.Namespace "").items }}
+    {{- if eq (dig "annotations" "meta.helm.sh/release-name" "" .metadata) $.Release.Name }}
+      {{- $name := .metadata.name }}
+      {{- range .spec.template.spec.volumes }}
+        {{- if contains "/device-plugins" (dig "hostPath" "path" "" .) }}
+          {{- fail (printf "this release runs a device plugin, in the DaemonSet %s. %s" $name $way) }}
+        {{- end }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+  {{- $pools := include "rdma.pools" . | fromJsonArray }}
+  {{- range $node := (lookup "v1" "Node" "" "").items }}
+    {{- range $pools }}
+      {{- if ne (dig "status" "allocatable" .full "0" $node) "0" }}
+        {{- fail (printf "a device plugin serves %s on the node %s. %s" .full $node.metadata.name $way) }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,71 @@
+# dra: Dynamic Resource Allocation, from Kubernetes 1.34. From 1.36 it also serves plain "limits" pods.
+# legacy: the device plugin API.
+# both: for moving over, and for "limits" pods beside claims before 1.36. Each side counts its shares apart.
+mode: dra
+
+# The pools: see docs/config.md. Write keys in their documented case, and put IDs in quotes.
+# An edit reaches the running pods, within about a minute, without restarting them.
+config:
+  configList:
+    - resourceName: hca
+      rdmaHcaMax: 63
+
+image:
+  # No image is published. This is the name in the archive of "make image": push that, and set your registry here.
+  repository: localhost/rdma-shared-driver
+  tag: "" # the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+dra:
+  layout: auto # capacity, slots or auto
+  maxSlots: 128
+  setLinksUp: false
+  # Names of DeviceClasses by pool, such as {mellanox/hca_a: fast}. By default that pool gets hca-a.mellanox.
+  deviceClassNames: {}
+  # Holds each node's token to that node's ResourceSlices of this driver.
+  admissionPolicy: true
+  port: 9410 # on the host, for metrics and probes
+  extraArgs: []
+
+legacy:
+  setLinksUp: true
+  # Marks the devices of an unhealthy pool. After a reboot the kubelet then fails pods whose ports are not yet up.
+  reportHealth: false
+  port: 9411
+  extraArgs: []
+
+cdi:
+  # Whether the legacy plugin injects nodes through CDI. The DRA driver always does.
+  enabled: false
+  dir: /var/run/cdi
+
+kubeletRootDir: /var/lib/kubelet
+extraArgs: [] # for both binaries, such as --log-level=debug
+extraEnv: [] # as a container's env
+
+nameOverride: ""
+fullnameOverride: ""
+commonLabels: {}
+podLabels: {}
+podAnnotations: {}
+serviceAccount:
+  create: true
+  name: ""
+
+nodeSelector: {}
+affinity: {}
+tolerations:
+  - {key: amd.com/gpu, operator: Exists, effect: NoSchedule}
+  - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+priorityClassName: system-node-critical
+resources: {} # if empty, requests of 10m CPU and 48Mi
+# If set, replaces the containers' whole security context.
+securityContext: {}
+
+monitoring:
+  # These two need the Prometheus Operator.
+  podMonitor: {enabled: false, interval: 30s, labels: {}}
+  prometheusRule: {enabled: false, labels: {}}
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}
