@@ -1,0 +1,14 @@
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+authentication:
+  x509: {clientCAFile: /lab/ca.crt}
+  webhook: {enabled: false}
+authorization: {mode: AlwaysAllow}
+cgroupDriver: cgroupfs
+containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+makeIPTablesUtilChains: false
+imageGCHighThresholdPercent: 100
+resolvConf: ""
+# Shorter than the defaults, so that tests wait less for ConfigMaps, allocatable and restarts.
+syncFrequency: 10s
+nodeStatusUpdateFrequency: 3s

@@ -1,0 +1,187 @@
+#!/usr/bin/env bash
+# Fetches and builds the programs that the tests need, into a cache outside the checkout.
+#
+#   setup.sh PART...    parts: helm lab kubernetes-1.34 prometheus lint
+#
+# A part is built again only when its inputs change. Only the Debian packages in $packages are installed
+# on this machine; everything else is unpacked into the cache.
+set -euo pipefail
+
+here=$(cd "$(dirname "$0")" && pwd)
+cache=${LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rdma-shared-driver}
+PATH=$PATH:/usr/sbin:/sbin
+packages=(qemu-system-x86 socat e2fsprogs kmod cpio)
+
+say() { echo "[setup ${SECONDS}s] $*"; }
+die() { echo "setup: $*" >&2; exit 1; }
+
+# once NAME FUNCTION FILE... runs FUNCTION in a fresh $cache/NAME, unless it has run with the same text and files.
+once() {
+	local dir=$cache/$1 build=$2 sum
+	shift 2
+	sum=$({ declare -f "$build" go_build; cat /dev/null "$@"; } | sha256sum)
+	[ "$(cat "$dir/.stamp" 2>/dev/null)" != "$sum" ] || return 0
+	rm -rf "$dir"
+	mkdir -p "$dir"
+	(cd "$dir"; "$build")
+	echo "$sum" >"$dir/.stamp"
+}
+
+as_root() {
+	if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+need_debian() {
+	[ "$(uname -sm)" = "Linux x86_64" ] && grep -qsx 'VERSION_CODENAME=bookworm' /etc/os-release ||
+		die "the lab runs on Debian 12 on x86-64 only; a debian:12 container will do. 'make test' runs on any Linux."
+}
+
+update_apt() {
+	[ ! -e "$scratch/updated" ] || return 0
+	as_root apt-get update -qq
+	touch "$scratch/updated"
+}
+
+# unpack DIR PACKAGE... unpacks Debian packages and their dependencies. No package script runs.
+unpack() {
+	local dir=$1 debs deb
+	shift
+	update_apt
+	debs=$(mktemp -d -p "$scratch")
+	mkdir -p "$debs/partial" "$dir"
+	apt-get install -qq --download-only --no-install-recommends -o Dir::State::status=/dev/null \
+		-o Dir::Cache::archives="$debs" -o Dir::Cache::pkgcache= -o Debug::NoLocking=1 -o APT::Sandbox::User=root "$@"
+	for deb in "$debs"/*.deb; do dpkg-deb -x "$deb" "$dir"; done
+	rm -rf "$dir"/usr/share/{doc,man,locale,info} "$dir"/usr/lib/x86_64-linux-gnu/gconv
+}
+
+# unpack_alone DIR PACKAGE is unpack without the dependencies.
+unpack_alone() {
+	update_apt
+	(cd "$scratch"; apt-get download -qq -o APT::Sandbox::User=root "$2")
+	dpkg-deb -x "$scratch/$2"_*.deb "$1"
+}
+
+# add_busybox DIR links each busybox applet that DIR lacks.
+add_busybox() {
+	local applet
+	for applet in $("$1/bin/busybox" --list); do
+		[ -e "$1/bin/$applet" ] || ln -sf busybox "$1/bin/$applet"
+	done
+}
+
+# Without optimization Kubernetes builds much faster, and still serves a lab well.
+# The standard library is the exception: unoptimized SHA-256 takes minutes over one image in the guest.
+go_build() {
+	local version=k8s.io/component-base/version out=$PWD/ tag minor progress
+	cd "$here/tools"
+	tag=$(go list -m -f '{{.Version}}' k8s.io/kubernetes)
+	minor=$(cut -d. -f2 <<<"$tag")
+	progress='/^(#|go: [^d])|\.go:/ { print } ++n % 250 == 0 { print "  " n " packages"; fflush() }'
+	CGO_ENABLED=0 GOGC=400 GOFLAGS=-buildvcs=false go build -v -tags no_btrfs,no_devmapper,no_zfs \
+		-gcflags='all=-N -l -dwarf=false' -gcflags='std=-dwarf=false' \
+		-ldflags "-s -w -X $version.gitVersion=$tag -X $version.gitMajor=1 -X $version.gitMinor=$minor" \
+		-o "$out" "$@" 2>&1 | awk "$progress"
+}
+
+build_helm() {
+	say "building Helm"
+	go_build helm.sh/helm/v4/cmd/helm
+}
+
+build_kubernetes() {
+	say "building Kubernetes and containerd: about 3,000 packages, 10 to 15 minutes on two cores"
+	go_build k8s.io/kubernetes/cmd/{kube-apiserver,kube-controller-manager,kube-scheduler,kubectl,kubelet} \
+		github.com/containerd/containerd/v2/cmd/{containerd,containerd-shim-runc-v2,ctr}
+}
+
+build_etcd() {
+	say "unpacking etcd"
+	unpack_alone . etcd-server
+}
+
+build_prometheus() {
+	say "unpacking Prometheus"
+	unpack_alone . prometheus
+	[ -e usr/bin/promtool ] || unpack_alone . promtool
+}
+
+build_guest() {
+	local kernel release module
+	say "making the guest's kernel and disk"
+	update_apt
+	# Debian 12 keeps to Linux 6.1, and withdraws old builds of it.
+	kernel=$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2 }')
+	release=${kernel#linux-image-}
+	# The shell is dash, because busybox's would run its own ip and mount.
+	unpack root dash busybox-static iproute2 runc containernetworking-plugins mount kmod
+	unpack_alone root "$kernel"
+	mv "root/boot/vmlinuz-$release" vmlinuz
+	rm -rf root/lib/modules/*/kernel/{sound,drivers/{gpu,media,net/wireless}}
+	depmod -b root "$release"
+	add_busybox root
+	mkdir -p root/{dev,proc,sys,run,tmp,lab,var/log} initramfs/{bin,dev,root,modules}
+	cp -r "$here/guest/root/." root/
+	mkfs.ext4 -q -d root disk.img 4G >/dev/null
+
+	cp root/bin/busybox initramfs/bin/
+	cp "$here/guest/initramfs-init" initramfs/init
+	modprobe -d root -S "$release" --show-depends -a virtio_pci virtio_blk crc32c_generic ext4 |
+		awk '$1 == "insmod" && !seen[$2]++ { print $2 }' | while read -r module; do
+		cp "$module" initramfs/modules/
+		basename "$module" >>initramfs/modules/order
+	done
+	(cd initramfs; find . | cpio --quiet -o -H newc -R 0:0) >initramfs.cpio
+	rm -rf root initramfs
+}
+
+build_workload() {
+	say "unpacking the RDMA tools for the test pods"
+	unpack root busybox-static ibverbs-utils ibverbs-providers rdmacm-utils perftest
+	add_busybox root
+	rm -rf root/usr/share root/usr/lib/x86_64-linux-gnu/perl* root/usr/bin/perl*
+}
+
+conda() {
+	command -v micromamba >/dev/null || die "$1 comes from conda-forge: install micromamba first (see CONTRIBUTING.md)"
+	say "fetching $1 from conda-forge"
+	micromamba create -q -y -p "$PWD/env" --override-channels -c conda-forge "$1"
+}
+
+build_old_kubernetes() { conda kubernetes-server=1.34.3; }
+build_lint() { conda golangci-lint=2.12.2; }
+
+lab() {
+	local package missing=()
+	need_debian
+	for package in "${packages[@]}"; do
+		dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+	done
+	if [ ${#missing[@]} -gt 0 ] || [ ! -e "$cache/kubernetes/.stamp" ]; then
+		say "to install with apt-get, as root: ${missing[*]:-nothing}"
+		say "to build or unpack in $cache: Kubernetes, containerd, Helm, etcd, a Debian guest (2 GB; Go's caches grow by 6 GB)"
+	fi
+	if [ ${#missing[@]} -gt 0 ]; then
+		update_apt
+		as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+	fi
+	once etcd build_etcd
+	mapfile -t guest_files < <(find "$here/guest" -type f | sort)
+	once guest build_guest "${guest_files[@]}"
+	once workload build_workload
+	once kubernetes build_kubernetes "$here/tools/go.mod"
+	once helm build_helm "$here/tools/go.mod"
+}
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+for part; do
+	case $part in
+	helm) once helm build_helm "$here/tools/go.mod" ;;
+	lab) lab ;;
+	kubernetes-1.34) once kubernetes-1.34 build_old_kubernetes ;;
+	prometheus) need_debian; once prometheus build_prometheus ;;
+	lint) once lint build_lint ;;
+	*) die "unknown part '$part'" ;;
+	esac
+done
