@@ -1,0 +1,228 @@
+// Package fakeapi plays as much of the Kubernetes API server as the DRA driver uses, over real HTTP.
+package fakeapi
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/scheme"
+)
+
+// Options describe the cluster. The zero value is 1.37 with its default feature gates.
+type Options struct {
+	Version              string
+	NoCapacity, NoTaints bool
+	Down                 bool
+}
+
+// Server is a running API server.
+type Server struct {
+	Kubeconfig string
+
+	mu      sync.Mutex
+	options Options
+	slices  map[string]*resourceapi.ResourceSlice
+	claims  map[string]*resourceapi.ResourceClaim
+	events  []string
+	history []metav1.WatchEvent // of slices; the resource version after event i is i+1
+	grown   chan struct{}       // closed when history grows
+}
+
+// Start starts a server that stops with the test.
+func Start(t testing.TB, options Options) *Server {
+	s := &Server{Kubeconfig: t.TempDir() + "/kubeconfig", options: options, grown: make(chan struct{}),
+		slices: map[string]*resourceapi.ResourceSlice{}, claims: map[string]*resourceapi.ResourceClaim{},
+		history: make([]metav1.WatchEvent, 1)}
+	const group = "/apis/resource.k8s.io/v1"
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /version", s.version)
+	routes.HandleFunc("GET /api/v1/nodes/{name}", func(w http.ResponseWriter, r *http.Request) {
+		reply(w, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.PathValue("name"), UID: "node-uid"}})
+	})
+	routes.HandleFunc("/api/v1/namespaces/default/events", s.createEvent)
+	routes.HandleFunc("GET "+group+"/namespaces/default/resourceclaims/{name}", func(w http.ResponseWriter, r *http.Request) {
+		reply(w, s.claims[r.PathValue("name")])
+	})
+	routes.HandleFunc("GET "+group+"/resourceslices", s.listSlices)
+	routes.HandleFunc("POST "+group+"/resourceslices", s.putSlice)
+	routes.HandleFunc("PUT "+group+"/resourceslices/{name}", s.putSlice)
+	routes.HandleFunc("DELETE "+group+"/resourceslices/{name}", func(w http.ResponseWriter, r *http.Request) {
+		s.deleteSlice(r.PathValue("name"))
+		reply(w, &metav1.Status{Status: metav1.StatusSuccess})
+	})
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		w.Header().Set("Content-Type", "application/json")
+		if s.options.Down {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+		routes.ServeHTTP(w, r)
+	}))
+	t.Cleanup(func() {
+		server.CloseClientConnections()
+		server.Close()
+	})
+	config := fmt.Sprintf(`{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}`, server.URL)
+	if err := os.WriteFile(s.Kubeconfig, []byte(config), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+func reply(w io.Writer, object runtime.Object) { _ = json.NewEncoder(w).Encode(object) }
+
+func decode(w http.ResponseWriter, r *http.Request, into runtime.Object) bool {
+	body, _ := io.ReadAll(r.Body)
+	if _, _, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, into); err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return false
+	}
+	return true
+}
+
+func (s *Server) version(w http.ResponseWriter, _ *http.Request) {
+	if s.options.Version == "" {
+		s.options.Version = "v1.37.2"
+	}
+	fmt.Fprintf(w, `{"gitVersion": %q}`, s.options.Version)
+}
+
+func (s *Server) createEvent(w http.ResponseWriter, r *http.Request) {
+	if event := new(corev1.Event); decode(w, r, event) {
+		s.events = append(s.events, fmt.Sprintf("%s %s %s: %s", event.InvolvedObject.Kind, event.InvolvedObject.Name, event.Reason, event.Message))
+		reply(w, event)
+	}
+}
+
+func (s *Server) listSlices(w http.ResponseWriter, r *http.Request) {
+	query := r.URL.Query()
+	switch {
+	case query.Has("sendInitialEvents"): // The client then lists and watches.
+		w.WriteHeader(http.StatusBadRequest)
+	case !query.Has("watch"):
+		list := &resourceapi.ResourceSliceList{ListMeta: metav1.ListMeta{ResourceVersion: strconv.Itoa(len(s.history))}}
+		for _, slice := range s.slices {
+			list.Items = append(list.Items, *slice)
+		}
+		reply(w, list)
+	default:
+		for next, _ := strconv.Atoi(query.Get("resourceVersion")); r.Context().Err() == nil; {
+			for ; next < len(s.history); next++ {
+				reply(w, &s.history[next])
+			}
+			_ = http.NewResponseController(w).Flush()
+			grown := s.grown
+			s.mu.Unlock()
+			select {
+			case <-grown:
+			case <-r.Context().Done():
+			}
+			s.mu.Lock()
+		}
+	}
+}
+
+func (s *Server) putSlice(w http.ResponseWriter, r *http.Request) {
+	slice := &resourceapi.ResourceSlice{}
+	if !decode(w, r, slice) {
+		return
+	}
+	slice.APIVersion, slice.Kind = "resource.k8s.io/v1", "ResourceSlice"
+	for i := range slice.Spec.Devices {
+		device := &slice.Spec.Devices[i]
+		if s.options.NoCapacity && device.AllowMultipleAllocations != nil {
+			device.AllowMultipleAllocations = nil
+		}
+		if s.options.NoTaints {
+			device.Taints = nil
+		}
+	}
+	if !r.URL.Query().Has("dryRun") {
+		change := "MODIFIED"
+		if slice.Name == "" {
+			slice.Name = slice.GenerateName + strconv.Itoa(len(s.history))
+			slice.UID, change = types.UID(slice.Name), "ADDED"
+		}
+		s.slices[slice.Name] = slice
+		s.record(change, slice)
+	}
+	reply(w, slice)
+}
+
+func (s *Server) deleteSlice(name string) {
+	if slice := s.slices[name]; slice != nil {
+		delete(s.slices, name)
+		s.record("DELETED", slice.DeepCopy())
+	}
+}
+
+func (s *Server) record(change string, slice *resourceapi.ResourceSlice) {
+	slice.ResourceVersion = strconv.Itoa(len(s.history) + 1)
+	raw, _ := json.Marshal(slice)
+	s.history = append(s.history, metav1.WatchEvent{Type: change, Object: runtime.RawExtension{Raw: raw}})
+	close(s.grown)
+	s.grown = make(chan struct{})
+}
+
+// Slices returns the ResourceSlices, by name. The caller must not change them.
+func (s *Server) Slices() (sorted []*resourceapi.ResourceSlice) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(s.slices)) {
+		sorted = append(sorted, s.slices[name])
+	}
+	return sorted
+}
+
+// DeleteSlices does what a kubelet does when it starts.
+func (s *Server) DeleteSlices() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name := range s.slices {
+		s.deleteSlice(name)
+	}
+}
+
+// Writes returns how often a slice or an Event has been written.
+func (s *Server) Writes() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.history) - 1 + len(s.events)
+}
+
+// Events returns each Event as "Kind name Reason: message".
+func (s *Server) Events() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.events)
+}
+
+// SetClaim stores a claim in the default namespace.
+func (s *Server) SetClaim(claim *resourceapi.ResourceClaim) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.claims[claim.Name] = claim
+}
+
+// SetDown makes the server refuse or serve all new requests.
+func (s *Server) SetDown(down bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.options.Down = down
+}
