@@ -29,7 +29,7 @@ dist: image ## the binaries, the image and the packaged chart, in dist/
 
 test: ## all tests that need no root, cluster or hardware
 	$(SETUP) helm
-	$(RACE) -count=1 ./...
+	$(RACE) -count=1 -parallel 6 ./...
 
 lint:
 	$(SETUP) lint
@@ -50,7 +50,7 @@ demo: lab ## the driver on a real kubelet and kernel; KEEP=1 leaves the cluster 
 	@exec $(LAB_CACHE)/demo $(if $(KEEP),-keep)
 
 e2e: lab ## the end-to-end tests; RUN=pattern picks some
-	$(SETUP) kubernetes-1.34 prometheus
+	$(SETUP) e2e
 	go test -tags lab -count=1 -timeout 70m -v -run '$(RUN)' ./test/e2e
 
 bench: lab ## the figures of docs/performance.md; RUN=pattern picks some

@@ -190,6 +190,28 @@ func (s *Server) Slices() (sorted []*resourceapi.ResourceSlice) {
 	return sorted
 }
 
+// Devices returns the devices of a pool, by its resourceName.
+func (s *Server) Devices(name string) (devices []resourceapi.Device) {
+	for _, slice := range s.Slices() {
+		for _, device := range slice.Spec.Devices {
+			if *device.Attributes["resourceName"].StringValue == name {
+				devices = append(devices, device)
+			}
+		}
+	}
+	return devices
+}
+
+// Shares returns the shares of a pool's untainted devices, in either layout.
+func (s *Server) Shares(name string) (shares int) {
+	for _, device := range s.Devices(name) {
+		if capacity := device.Capacity["shares"].Value; len(device.Taints) == 0 {
+			shares += max(int(capacity.Value()), 1)
+		}
+	}
+	return shares
+}
+
 // DeleteSlices does what a kubelet does when it starts.
 func (s *Server) DeleteSlices() {
 	s.mu.Lock()

@@ -61,7 +61,7 @@ func (n *Node) SetConfig(config string) {
 type Process struct {
 	*exec.Cmd
 	t       testing.TB
-	logFile string
+	LogFile string
 }
 
 // Start runs a binary on the node.
@@ -69,7 +69,7 @@ func (n *Node) Start(binary string, args ...string) *Process {
 	log, err := os.CreateTemp(filepath.Dir(n.CDIDir), "log")
 	Must(n.t, err)
 	defer log.Close()
-	p := &Process{t: n.t, logFile: log.Name(), Cmd: exec.Command(binary, append([]string{"--config-file", n.ConfigFile, "--host-root", n.Host.Root,
+	p := &Process{t: n.t, LogFile: log.Name(), Cmd: exec.Command(binary, append([]string{"--config-file", n.ConfigFile, "--host-root", n.Host.Root,
 		"--kubelet-root-dir", n.Kubelet.Root, "--cdi-dir", n.CDIDir, "--http-address", "127.0.0.1:0"}, args...)...)}
 	p.Stdout, p.Stderr, p.Env = log, log, append(os.Environ(), "GORACE=atexit_sleep_ms=0")
 	p.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
@@ -97,7 +97,7 @@ func (p *Process) Stop(signal syscall.Signal) int {
 
 // Log returns all that the process has written.
 func (p *Process) Log() string {
-	data, _ := os.ReadFile(p.logFile)
+	data, _ := os.ReadFile(p.LogFile)
 	return string(data)
 }
 

@@ -85,7 +85,7 @@ func (l *Lab) startControlPlane() error {
 	if err := l.StartAPIServer(); err != nil {
 		return err
 	}
-	common := []string{"--kubeconfig=" + l.Kubeconfig, "--leader-elect=false", "--secure-port=0"}
+	common := []string{"--kubeconfig=" + l.Kubeconfig, "--leader-elect=false", "--secure-port=0", "--feature-gates=" + l.FeatureGates}
 	if err := errors.Join(
 		l.Spawn("kube-scheduler", l.kubernetes("kube-scheduler"), append(l.Scheduler, common...)...),
 		l.Spawn("kube-controller-manager", l.kubernetes("kube-controller-manager"), append(common,
@@ -102,14 +102,14 @@ func (l *Lab) startControlPlane() error {
 
 // StartAPIServer starts kube-apiserver, also again after Kill, and waits until it is ready.
 func (l *Lab) StartAPIServer() error {
-	if err := l.Spawn("kube-apiserver", l.kubernetes("kube-apiserver"), append([]string{
-		"--etcd-servers=http://127.0.0.1:" + l.ports.etcd, "--bind-address=127.0.0.1", "--secure-port=" + l.ports.api,
+	if err := l.Spawn("kube-apiserver", l.kubernetes("kube-apiserver"),
+		"--etcd-servers=http://127.0.0.1:"+l.ports.etcd, "--bind-address=127.0.0.1", "--secure-port="+l.ports.api,
 		"--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/24",
 		"--tls-cert-file=ca.crt", "--tls-private-key-file=ca.key", "--token-auth-file=tokens.csv", "--authorization-mode=Node,RBAC",
 		"--service-account-issuer=https://lab.invalid", "--service-account-key-file=ca.key", "--service-account-signing-key-file=ca.key",
 		"--kubelet-client-certificate=ca.crt", "--kubelet-client-key=ca.key", "--kubelet-preferred-address-types=Hostname",
-		"--allow-privileged",
-	}, l.APIServer...)...); err != nil {
+		"--allow-privileged", "--feature-gates="+l.FeatureGates,
+	); err != nil {
 		return err
 	}
 	return l.Wait("the API server", 3*time.Minute, func() error {

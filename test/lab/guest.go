@@ -60,7 +60,7 @@ func (l *Lab) makeLabDisk() error {
 	if err := errors.Join(
 		os.Mkdir(dir, 0o755),
 		os.WriteFile(dir+"/kubeconfig", kubeconfig(guestAPIHost+":6443", "/lab/ca.crt", l.tokens.node), 0o600),
-		os.WriteFile(dir+"/kubelet-port", []byte(l.ports.kubelet), 0o600),
+		os.WriteFile(dir+"/kubelet-flags", []byte("--port="+l.ports.kubelet+" --feature-gates="+l.FeatureGates), 0o600),
 		// It is the sandbox image too.
 		oci.Write(dir+"/tools.tar", "localhost/rdma-tools", "lab", oci.Image{Architecture: runtime.GOARCH, Dir: checkout.Cached("workload/root"),
 			Config: ocispec.ImageConfig{Env: []string{"PATH=/usr/bin:/bin"}, Cmd: []string{"sleep", "infinity"}, StopSignal: "SIGKILL"}}),

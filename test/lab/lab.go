@@ -29,11 +29,11 @@ const Node = "localhost"
 
 // Options choose what to start.
 type Options struct {
-	Old       bool     // Kubernetes 1.34 instead of 1.37
-	NoGuest   bool     // the control plane alone
-	APIServer []string // more flags for kube-apiserver
-	Scheduler []string // more flags for kube-scheduler
-	Progress  io.Writer
+	Old          bool     // Kubernetes 1.34 instead of 1.37
+	NoGuest      bool     // the control plane alone
+	FeatureGates string   // for all components
+	Scheduler    []string // more flags for kube-scheduler
+	Progress     io.Writer
 }
 
 // Lab is a running cluster.

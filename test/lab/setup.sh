@@ -1,16 +1,15 @@
 #!/usr/bin/env bash
 # Fetches and builds the programs that the tests need, into a cache outside the checkout.
 #
-#   setup.sh PART...    parts: helm lab kubernetes-1.34 prometheus lint
+#   setup.sh PART...    parts: helm lab e2e lint
 #
-# A part is built again only when its inputs change. Only the Debian packages in $packages are installed
+# A part is built again only when its inputs change. Only the packages given to "install" are installed
 # on this machine; everything else is unpacked into the cache.
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
 cache=${LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rdma-shared-driver}
 PATH=$PATH:/usr/sbin:/sbin
-packages=(qemu-system-x86 socat e2fsprogs kmod cpio)
 
 say() { echo "[setup ${SECONDS}s] $*"; }
 die() { echo "setup: $*" >&2; exit 1; }
@@ -40,6 +39,18 @@ update_apt() {
 	[ ! -e "$scratch/updated" ] || return 0
 	as_root apt-get update -qq
 	touch "$scratch/updated"
+}
+
+# install PACKAGE... installs those Debian packages that this machine lacks.
+install() {
+	local package missing=()
+	for package; do
+		dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+	done
+	[ ${#missing[@]} -gt 0 ] || return 0
+	say "to install with apt-get, as root: ${missing[*]}"
+	update_apt
+	as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 # unpack DIR PACKAGE... unpacks Debian packages and their dependencies. No package script runs.
@@ -106,6 +117,11 @@ build_prometheus() {
 	[ -e usr/bin/promtool ] || unpack_alone . promtool
 }
 
+build_registry() {
+	say "unpacking an image registry"
+	unpack_alone . docker-registry
+}
+
 build_guest() {
 	local kernel release module
 	say "making the guest's kernel and disk"
@@ -152,19 +168,10 @@ build_old_kubernetes() { conda kubernetes-server=1.34.3; }
 build_lint() { conda golangci-lint=2.12.2; }
 
 lab() {
-	local package missing=()
 	need_debian
-	for package in "${packages[@]}"; do
-		dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
-	done
-	if [ ${#missing[@]} -gt 0 ] || [ ! -e "$cache/kubernetes/.stamp" ]; then
-		say "to install with apt-get, as root: ${missing[*]:-nothing}"
-		say "to build or unpack in $cache: Kubernetes, containerd, Helm, etcd, a Debian guest (2 GB; Go's caches grow by 6 GB)"
-	fi
-	if [ ${#missing[@]} -gt 0 ]; then
-		update_apt
-		as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
-	fi
+	[ -e "$cache/kubernetes/.stamp" ] ||
+		say "to build or unpack in $cache: Kubernetes, containerd, Helm, etcd and a Debian guest (1 GB, and 6 GB in Go's caches)"
+	install qemu-system-x86 socat e2fsprogs kmod cpio
 	once etcd build_etcd
 	mapfile -t guest_files < <(find "$here/guest" -type f | sort)
 	once guest build_guest "${guest_files[@]}"
@@ -173,14 +180,21 @@ lab() {
 	once helm build_helm "$here/tools/go.mod"
 }
 
+e2e() {
+	need_debian
+	once kubernetes-1.34 build_old_kubernetes
+	install git skopeo
+	once prometheus build_prometheus
+	once registry build_registry
+}
+
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 for part; do
 	case $part in
 	helm) once helm build_helm "$here/tools/go.mod" ;;
 	lab) lab ;;
-	kubernetes-1.34) once kubernetes-1.34 build_old_kubernetes ;;
-	prometheus) need_debian; once prometheus build_prometheus ;;
+	e2e) e2e ;;
 	lint) once lint build_lint ;;
 	*) die "unknown part '$part'" ;;
 	esac

@@ -1,0 +1,51 @@
+//go:build lab
+
+package bench
+
+import (
+	"fmt"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/rdma-shared/rdma-shared-driver/pkg/config"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
+	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
+)
+
+// scanner returns a function that scans a host and resolves pools of one HCA each, the last of which takes all.
+func scanner(b *testing.B, made *fakehost.Host, pools int) func() time.Duration {
+	file, err := config.Parse("c", []byte(h.Rails(pools-1, 1000)+"  - {resourceName: all, rdmaHcaMax: 1000, selectors: {vendors: [15b3]}}"))
+	h.Must(b, err)
+	return func() time.Duration { return timed(func() { pool.Resolve(file, host.Scan(made.Root)) }) }
+}
+
+func BenchmarkScan800Against80(b *testing.B) {
+	compare(b, 31, scanner(b, fakehost.IB(b, 80), 8), scanner(b, fakehost.IB(b, 800), 8))
+}
+
+func BenchmarkReadsOf8PoolsAgainst1(b *testing.B) {
+	made := fakehost.IB(b, 80)
+	total := func() (calls float64) {
+		text, err := os.ReadFile("/proc/self/io")
+		h.Must(b, err)
+		var bytes int
+		_, err = fmt.Sscanf(string(text), "rchar: %d\nwchar: %d\nsyscr: %f", &bytes, &bytes, &calls)
+		h.Must(b, err)
+		return calls
+	}
+	reads := func(pools int) float64 {
+		scan, fewest := scanner(b, made, pools), 1e9
+		for range 5 { // The runtime reads now and then, too.
+			before := total()
+			scan()
+			fewest = min(fewest, total()-before)
+		}
+		return fewest
+	}
+	one, eight := reads(1), reads(8)
+	report(b, eight/one, "ratio")
+	report(b, eight, "reads")
+}

@@ -1,0 +1,101 @@
+//go:build lab
+
+package e2e
+
+import (
+	"fmt"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
+	"github.com/rdma-shared/rdma-shared-driver/test/lab"
+)
+
+// startOnTheOldChart returns a cluster in which the pod "old" runs, admitted by a release in the shape of lol-iot's chart.
+func startOnTheOldChart(t *testing.T) cluster {
+	c := start(t)
+	c.must(c.Helm("install", lab.Release, "test/e2e/testdata/old-chart", "-f", "demo/migration/values.yaml"))
+	c.allocatable(hcaA, "1k")
+	c.apply("migration/pods.yaml", "old")
+	return c
+}
+
+// moveTo upgrades to a mode, and checks that the old pod is undisturbed and that a new one runs.
+func (c cluster) moveTo(mode string, settings ...string) {
+	c.step("to "+mode, func(c cluster) {
+		before := c.containers("old")
+		c.install(values("migration", append(settings, "mode="+mode)...)...)
+		c.allocatable(hcaA, map[bool]string{true: "0", false: "1k"}[mode == "dra"])
+		c.create(limitsPod("new", hcaA+": 1"))
+		c.ready("new")
+		h.Equal(c.t, "the new pod has a claim", mode == "dra", c.pod("new").Status.ExtendedResourceClaimStatus != nil)
+		c.has("new", full, "rxe0", "rxe1")
+		c.deletePods("new")
+		c.has("old", full, "rxe0", "rxe1")
+		h.Equal(c.t, "the old pod's container", before, c.containers("old"))
+	})
+}
+
+func TestMigration(t *testing.T) {
+	c := startOnTheOldChart(t)
+	refused := func(want string, args ...string) {
+		t.Helper()
+		_, err := c.Helm(args...)
+		h.Contains(t, fmt.Sprint(err), want, "Use mode both first")
+	}
+	const chart = "deployments/helm/rdma-shared-driver"
+	refused("this release runs a device plugin", append([]string{"upgrade", lab.Release, chart}, values("migration")...)...)
+	refused("a device plugin serves mellanox/hca_a on the node localhost", append([]string{"install", "second", chart}, values("quickstart")...)...)
+	c.moveTo("legacy")
+	refused("this release runs a device plugin", append([]string{"upgrade", lab.Release, chart}, values("migration")...)...)
+	c.moveTo("both")
+	c.moveTo("dra")
+	c.create(limitsPod("of-dra", hcaA+": 1"))
+	ofDRA := c.containers("of-dra")
+	c.moveTo("both")
+	c.has("of-dra", full, "rxe0", "rxe1")
+	h.Equal(t, "a pod that DRA admitted", ofDRA, c.containers("of-dra"))
+	c.deletePods("of-dra")
+	c.moveTo("legacy")
+	before := c.containers("old")
+	c.must(c.Helm("rollback", lab.Release, "1"))
+	h.Must(t, c.WaitForDriver())
+	c.allocatable(hcaA, "1k")
+	c.create(limitsPod("new", hcaA+": 1"))
+	c.ready("new")
+	h.Equal(t, "the old pod after a rollback", before, c.containers("old"))
+}
+
+// The table in docs/migration.md is what this test finds.
+func TestWhatBecomesOfAnOldPod(t *testing.T) {
+	for _, mode := range []string{"legacy", "dra"} {
+		t.Run(mode, func(t *testing.T) {
+			c := startOnTheOldChart(t)
+			if mode == "dra" {
+				c.moveTo("both")
+			}
+			c.moveTo(mode)
+			report := func(after string) {
+				c.create(limitsPod("new", hcaA+": 1"))
+				c.ready("new")
+				c.deletePods("new")
+				pod := c.pod("old")
+				out, err := c.Exec("old", "ls /dev/infiniband")
+				t.Logf("%s: %s %s %s %+v %q %v", after, pod.Status.Phase, pod.Status.Reason, pod.Status.Message, pod.Status.ContainerStatuses, out, err)
+			}
+			c.restartContainer("old")
+			report("container")
+			c.restartKubelet()
+			c.guest("sleep 20")
+			report("kubelet")
+			c.killContainer(c.pod("old").Status.ContainerStatuses[0].ContainerID)
+			c.guest("sleep 25")
+			report("container2")
+			h.Must(t, c.Reboot())
+			c.guest("sleep 30")
+			report("reboot")
+			_ = corev1.PodFailed
+		})
+	}
+}

@@ -1,0 +1,115 @@
+//go:build lab
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/rdma-shared/rdma-shared-driver/test/checkout"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakekubelet"
+	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
+)
+
+// local runs a program on this machine, in dir.
+func local(t *testing.T, dir, program string, args ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(interrupted, program, args...)
+	cmd.Dir = dir
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s %v: %v\n%s", program, args, err, out)
+	}
+	return string(out)
+}
+
+// listenOn starts a server on a free loopback address, which it gets in place of ADDRESS, and returns that.
+func listenOn(t *testing.T, dir, program string, args ...string) string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	h.Must(t, err)
+	address := listener.Addr().String()
+	listener.Close()
+	cmd := exec.CommandContext(interrupted, program, strings.Fields(strings.ReplaceAll(strings.Join(args, " "), "ADDRESS", address))...)
+	cmd.Dir = dir
+	h.Must(t, cmd.Start())
+	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	return address
+}
+
+type custom[Spec any] struct {
+	metav1.TypeMeta
+	Metadata metav1.ObjectMeta
+	Spec     Spec
+}
+
+type podMonitor struct {
+	Selector            metav1.LabelSelector
+	PodMetricsEndpoints []struct {
+		Interval    string
+		Relabelings json.RawMessage
+	}
+}
+
+// A real Prometheus scrapes the real binary through the PodMonitor's relabelings, and answers every query of
+// the dashboard and the alerts. The host is made up, because soft-RoCE has no byte counters.
+func TestMonitoring(t *testing.T) {
+	closeLab()
+	host := fakehost.IB(t, 2)
+	for _, counter := range []string{"port_rcv_data", "port_xmit_data", "symbol_error"} {
+		host.Write("/sys/class/infiniband/mlx5_0/ports/1/counters/"+counter, "1")
+	}
+	host.SetState("mlx5_1", fakehost.Down)
+	n := h.NewNode(t, host, fakekubelet.Options{}, h.Rails(3, 5))
+	plugin := n.Start(checkout.Cached("image/linux-amd64/legacy-plugin"))
+	plugin.WaitForStatus("/readyz", 200)
+	_, err := n.Kubelet.Allocate("rdma/rail0", "0")
+	h.Must(t, err)
+	n.SetConfig("{")
+
+	_, port, _ := strings.Cut(plugin.Address(), ":")
+	manifests, err := h.Render("", "-f", checkout.Path("demo/monitoring/values.yaml"), "--set", "legacy.port="+port)
+	h.Must(t, err)
+	dir, promtool := t.TempDir(), checkout.Cached("prometheus/usr/bin/promtool")
+	rules := h.Objects[custom[json.RawMessage]](t, manifests, "PrometheusRule")[0].Spec
+	h.Must(t, os.WriteFile(dir+"/rules.yaml", rules, 0o644))
+	h.Contains(t, local(t, dir, promtool, "check", "rules", "rules.yaml"), "3 rules found")
+
+	relabelings := h.Objects[custom[podMonitor]](t, manifests, "PodMonitor")[0].Spec.PodMetricsEndpoints[0].Relabelings
+	h.Must(t, os.WriteFile(dir+"/prometheus.yml", fmt.Appendf(nil, `{global: {scrape_interval: 1s, evaluation_interval: 1s}, rule_files: [rules.yaml],
+  scrape_configs: [{job_name: pods, relabel_configs: %s, static_configs: [{targets: [127.0.0.1], labels: {
+    __meta_kubernetes_pod_ip: 127.0.0.1, __meta_kubernetes_pod_node_name: node-1, __meta_kubernetes_pod_label_app_kubernetes_io_component: legacy}}]}]}`,
+		strings.NewReplacer("sourceLabels", "source_labels", "targetLabel", "target_label").Replace(string(relabelings))), 0o644))
+	address := listenOn(t, dir, checkout.Cached("prometheus/usr/bin/prometheus"), "--config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address=ADDRESS")
+	series := func(query string) int {
+		out, _ := exec.Command(promtool, "query", "instant", "http://"+address, query).Output()
+		return strings.Count(string(out), " => ")
+	}
+
+	for _, alert := range []string{`"RDMAPoolEmpty",pool="rdma/rail2"`, `"RDMAPoolUnhealthy",pool="rdma/rail1"`, `"RDMAConfigRejected"`} {
+		h.Eventually(t, alert, 1, func() int { return series(`ALERTS{node="node-1",alertname=` + alert + "}") })
+	}
+	h.Equal(t, "alerts", 3, series("ALERTS"))
+	var dashboard struct {
+		Panels []struct{ Targets []struct{ Expr string } }
+	}
+	for _, configMap := range h.Objects[corev1.ConfigMap](t, manifests, "ConfigMap") {
+		if text, ok := configMap.Data["rdma-shared-driver.json"]; ok {
+			h.Must(t, json.Unmarshal([]byte(text), &dashboard))
+		}
+	}
+	h.Equal(t, "panels", 10, len(dashboard.Panels))
+	for _, panel := range dashboard.Panels {
+		for _, target := range panel.Targets {
+			h.Eventually(t, target.Expr, true, func() bool { return series(strings.ReplaceAll(target.Expr, "$node", "node-1")) > 0 })
+		}
+	}
+}

@@ -1,0 +1,133 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/rdma-shared/rdma-shared-driver/pkg/config"
+	"github.com/rdma-shared/rdma-shared-driver/test/checkout"
+	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
+)
+
+func render(t *testing.T, values string, args ...string) string {
+	t.Helper()
+	manifests, err := h.Render(values, args...)
+	h.Must(t, err)
+	return manifests
+}
+
+func TestChartModes(t *testing.T) {
+	t.Parallel()
+	for mode, want := range map[string][]string{
+		"dra":    {"rdma-rdma-shared-driver-dra /bin/kubelet-plugin []", "hca.rdma rdma/hca"},
+		"legacy": {"rdma-rdma-shared-driver /bin/legacy-plugin [NET_ADMIN]"},
+		"both":   {"rdma-rdma-shared-driver-dra /bin/kubelet-plugin []", "rdma-rdma-shared-driver /bin/legacy-plugin [NET_ADMIN]", "hca.rdma"},
+	} {
+		manifests := render(t, "mode: "+mode)
+		var got []string
+		for _, set := range h.Objects[appsv1.DaemonSet](t, manifests, "DaemonSet") {
+			c := set.Spec.Template.Spec.Containers[0]
+			security := c.SecurityContext
+			got = append(got, fmt.Sprint(set.Name, " ", c.Command[0], " ", security.Capabilities.Add))
+			if security.Privileged != nil || !*security.ReadOnlyRootFilesystem || security.Capabilities.Drop[0] != "ALL" || len(c.Ports) > 0 {
+				t.Errorf("%s: %+v", set.Name, c)
+			}
+		}
+		for _, class := range h.Objects[resourceapi.DeviceClass](t, manifests, "DeviceClass") {
+			if got = append(got, class.Name); class.Spec.ExtendedResourceName != nil {
+				got[len(got)-1] += " " + *class.Spec.ExtendedResourceName
+			}
+		}
+		h.Equal(t, mode, want, got)
+		h.Equal(t, mode+" has RBAC", mode != "legacy", strings.Contains(manifests, "kind: ClusterRole"))
+	}
+}
+
+// The binaries read a values file directly, and must find in it what the chart hands them.
+func TestChartPassesTheConfigOn(t *testing.T) {
+	t.Parallel()
+	for _, demo := range []string{"quickstart", "alignment", "many-shares", "least-access", "migration", "monitoring"} {
+		values, err := os.ReadFile(checkout.Path("demo", demo, "values.yaml"))
+		h.Must(t, err)
+		want, err := config.Parse("c", values)
+		h.Must(t, err)
+		got, err := config.Parse("c", []byte(h.Objects[corev1.ConfigMap](t, render(t, string(values)), "ConfigMap")[0].Data["config.json"]))
+		h.Must(t, err)
+		h.Equal(t, demo, want, got)
+	}
+}
+
+func TestChartValues(t *testing.T) {
+	t.Parallel()
+	manifests := render(t, `
+mode: both
+image: {repository: registry.example/driver, tag: "1.0", pullPolicy: Always}
+imagePullSecrets: [{name: secret}]
+fullnameOverride: old
+commonLabels: {team: "{{ .Release.Name }}", app: mine}
+podLabels: {tier: "1"}
+serviceAccount: {create: false, name: mine}
+nodeSelector: {rdma: "true"}
+affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 1, preference: {}}]}}
+tolerations: [{operator: Exists}]
+priorityClassName: high
+resources: {limits: {memory: 32Mi}}
+securityContext: {privileged: true}
+kubeletRootDir: /data/kubelet/
+cdi: {enabled: true, dir: /etc/cdi}
+extraArgs: ["--log-level=a: b"]
+extraEnv: [{name: A, value: b}]
+legacy: {reportHealth: true, extraArgs: [--last]}
+dra: {deviceClassNames: {rdma/hca: fast}}`)
+	h.Equal(t, "class", "fast", h.Objects[resourceapi.DeviceClass](t, manifests, "DeviceClass")[0].Name)
+	set := h.Objects[appsv1.DaemonSet](t, manifests, "DaemonSet")[1]
+	h.Equal(t, "the selector of lol-iot's chart", map[string]string{"app": "old", "app.kubernetes.io/name": "old"}, set.Spec.Selector.MatchLabels)
+	var want corev1.PodTemplateSpec
+	text, err := os.ReadFile("testdata/legacy-pod.yaml")
+	h.Must(t, err)
+	h.Must(t, yaml.UnmarshalStrict(text, &want))
+	h.Equal(t, "pod", want, set.Spec.Template)
+}
+
+func TestChartRefusals(t *testing.T) {
+	t.Parallel()
+	pools := func(pools string) string { return "config: {configList: [" + pools + "]}" }
+	for values, want := range map[string]string{
+		"mode: all":        "/mode",
+		"nodeSelecter: {}": "nodeSelecter",
+		"{mode: legacy, image: {repository: ghcr.io/mellanox/k8s-rdma-shared-dev-plugin}}": "set image.repository",
+		"{mode: both, dra: {port: 9411}}":                                                  "dra.port and legacy.port",
+		"serviceAccount: {create: false}":                                                  "default service account",
+		"dra: {deviceClassNames: {rdma/other: a}}":                                         `there is no pool "rdma/other"`,
+		"dra: {deviceClassNames: {rdma/hca: Fast}}":                                        "no DeviceClass name",
+		"config: {ConfigList: []}":                                                         `write the key "ConfigList" as "configList"`,
+		pools(""):                                                                          "configList",
+		pools("{ResourceName: a}"):                                                         `as "resourceName"`,
+		pools("{rdmaHcaMax: 1}"):                                                           "resourceName is missing",
+		pools("{resourceName: a, rdmaHcaMax: 70000}"):                                      "rdmaHcaMax",
+		pools("{resourceName: a}, {resourceName: a}"):                                      `two pools are named "rdma/a"`,
+		pools("{resourceName: a_b}, {resourceName: A.b}"):                                  `would both get the DeviceClass "a-b.rdma"`,
+		pools(`{resourceName: 'a" || true || "'}`):                                         "Kubernetes refuses the pool name",
+		pools("{resourceName: a, resourcePrefix: A_b}"):                                    "Kubernetes refuses the pool name",
+		pools("{resourceName: " + strings.Repeat("a", 64) + "}"):                           "Kubernetes refuses the pool name",
+		pools("{resourceName: a, selectors: {deviceIDs: [0x1017]}}"):                       "4119 is a number",
+		pools("{resourceName: a, selectors: {deviceIds: [a]}}"):                            `as "deviceIDs"`,
+		pools("{resourceName: a, selector: {vendors: [a]}}"):                               "takes every HCA",
+		pools("{resourceName: a, devices: []}"):                                            "are empty",
+		pools("{resourceName: a, devices: [a], per_hca: true}"):                            `if you mean "perHCA"`,
+		pools("{resourceName: a, devices: [a], selectors: {ifNames: [a]}}"):                "both devices and selectors",
+	} {
+		if _, err := h.Render(values); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s\ngot  %v\nwant %s", values, err, want)
+		}
+	}
+	// What the original plugin started with still renders in its mode.
+	render(t, "{mode: legacy, config: {periodicUpdate: 1, configList: [{resourcePrefix: a_b, resourceName: a, selectors: {vendors: [15b3], devices: [x]}}]}}")
+}
