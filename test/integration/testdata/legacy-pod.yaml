@@ -1,0 +1,51 @@
+metadata:
+  labels:
+    app: old
+    app.kubernetes.io/name: old
+    app.kubernetes.io/component: legacy
+    app.kubernetes.io/instance: rdma
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/part-of: rdma-shared-driver
+    team: rdma
+    tier: "1"
+spec:
+  hostNetwork: true
+  priorityClassName: high
+  serviceAccountName: mine
+  automountServiceAccountToken: false
+  imagePullSecrets: [{name: secret}]
+  nodeSelector: {rdma: "true", kubernetes.io/os: linux}
+  affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 1, preference: {}}]}}
+  tolerations: [{operator: Exists}]
+  containers:
+    - name: main
+      image: registry.example/driver:1.0
+      imagePullPolicy: Always
+      command: [/bin/legacy-plugin]
+      args:
+        - --kubelet-root-dir=/data/kubelet
+        - --http-address=:9411
+        - --set-links-up=true
+        - --use-cdi=true
+        - --report-health=true
+        - "--log-level=a: b"
+        - --last
+      env: [{name: A, value: b}]
+      livenessProbe: {httpGet: {path: /healthz, port: 9411}, periodSeconds: 20, timeoutSeconds: 10}
+      readinessProbe: {httpGet: {path: /readyz, port: 9411}, periodSeconds: 5, timeoutSeconds: 5}
+      resources: {limits: {memory: 32Mi}}
+      securityContext: {privileged: true}
+      volumeMounts:
+        - {name: config, mountPath: /k8s-rdma-shared-dev-plugin, readOnly: true}
+        - {name: sys, mountPath: /host/sys, readOnly: true, recursiveReadOnly: IfPossible}
+        - {name: dev, mountPath: /host/dev, readOnly: true, recursiveReadOnly: IfPossible}
+        - {name: plugins-registry, mountPath: /data/kubelet/plugins_registry}
+        - {name: sockets, mountPath: /var/lib/kubelet/device-plugins}
+        - {name: cdi, mountPath: /var/run/cdi}
+  volumes:
+    - {name: config, configMap: {name: old}}
+    - {name: sys, hostPath: {path: /sys, type: Directory}}
+    - {name: dev, hostPath: {path: /dev, type: Directory}}
+    - {name: plugins-registry, hostPath: {path: /data/kubelet/plugins_registry, type: Directory}}
+    - {name: sockets, hostPath: {path: /var/lib/kubelet/device-plugins, type: DirectoryOrCreate}}
+    - {name: cdi, hostPath: {path: /etc/cdi, type: DirectoryOrCreate}}
