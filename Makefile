@@ -8,7 +8,7 @@ export CGO_ENABLED := 0
 export GOFLAGS += -trimpath
 
 MODULE := github.com/rdma-shared/rdma-shared-driver
-# The tags leave out the tracing of gRPC, and HTML templates with it: a fifth of the legacy binary.
+# gRPC's tracing uses templates, whose reflection keeps the linker from dropping unused methods.
 BUILD := go build -tags grpcnotrace -ldflags '-s -w -X $(MODULE)/internal/daemon.version=$(VERSION)'
 SETUP := test/lab/setup.sh
 # The race detector needs a C compiler.

@@ -34,6 +34,7 @@ type Frontend interface {
 	// Run returns when ctx has ended and it has cleaned up, or on an error that it cannot outlast.
 	Run(context.Context) error
 	Ready() error
+	Offered(*pool.Pool) int
 }
 
 // Command is one of the binaries. It can be run once.

@@ -28,7 +28,7 @@ func (c *Command) serve(ctx context.Context, newFrontend func(*metrics.Metrics) 
 	signal.Notify(reload, syscall.SIGHUP)
 
 	loop := &pool.Loop{ConfigFile: c.configFile, HostRoot: c.HostRoot, Reload: reload}
-	m := metrics.New(loop, c.Flags.Name(), Version())
+	m := metrics.New()
 	frontend, err := newFrontend(m)
 	if err != nil {
 		return err
@@ -49,7 +49,7 @@ func (c *Command) serve(ctx context.Context, newFrontend func(*metrics.Metrics) 
 		}
 		klog.FromContext(ctx).Info("Serving HTTP", "address", listener.Addr().String())
 		routes := http.NewServeMux()
-		routes.Handle("GET /metrics", m.Handler())
+		routes.Handle("GET /metrics", m.Handler(loop, frontend.Offered, c.Flags.Name(), Version()))
 		// Liveness is the loop's alone: a restart cannot mend the kubelet or the API server.
 		routes.Handle("GET /healthz", check(loop.Alive))
 		routes.Handle("GET /readyz", check(func() error { return errors.Join(loop.Ready(), frontend.Ready()) }))

@@ -1,6 +1,7 @@
 package deviceplugin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,15 +41,10 @@ type plugin struct {
 	directDir func() string
 	service   *service
 	stop      context.CancelFunc
-	wake      watch.Prompt // something may have happened to the sockets or the watchers
 
 	// The rest belongs to run.
 	listened map[string]bool // the directories in which this process has had the socket
 	logged   string          // the last failure that was logged
-}
-
-func newPlugin(name, registry string, directDir func() string, s *service, stop context.CancelFunc) *plugin {
-	return &plugin{name: name, registry: registry, directDir: directDir, service: s, stop: stop, wake: s.changed, listened: map[string]bool{}}
 }
 
 // run makes one attempt after another until ctx ends.
@@ -75,7 +71,7 @@ func (p *plugin) run(ctx context.Context) {
 		pause := retryInterval / 2
 		switch {
 		case errors.Is(err, errSocketReplaced):
-			for exists(path) && p.sleep(ctx, callTimeout, p.wake) {
+			for exists(path) && p.sleep(ctx, callTimeout, p.service.changed) {
 			}
 		case errors.Is(err, errNoCall):
 			registryIgnored = !direct
@@ -148,38 +144,38 @@ func (p *plugin) attempt(ctx context.Context, path string, direct bool) error {
 
 // supervise waits until the socket is of no more use.
 func (p *plugin) supervise(ctx context.Context, socket *socket, refused <-chan error) error {
-	timeout := time.After(callTimeout)
-	for connected := false; ; {
+	logger := klog.FromContext(ctx)
+	noCall := time.After(callTimeout)
+	var hungUp <-chan time.Time
+	for kubeletDown := false; ; {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case err := <-refused:
 			return err
-		case <-p.wake:
-		case <-timeout:
-			if p.service.watchers.Load() == 0 && p.service.watched.Load() {
-				return errors.Join(socket.check(), errHungUp)
+		case <-hungUp:
+			return cmp.Or(socket.check(), errHungUp)
+		case <-noCall:
+			// Only a kubelet that has run for a whole timeout can be said to ignore the socket.
+			wasDown := kubeletDown
+			if kubeletDown = !answers(p.directDir()); !kubeletDown && !wasDown {
+				return cmp.Or(socket.check(), errNoCall)
 			}
-			// While no kubelet runs, it is too early to say that it ignores the registry.
-			if p.service.watchers.Load() == 0 && answers(p.directDir()) {
-				return errors.Join(socket.check(), errNoCall)
+			if !wasDown {
+				logger.Info("Waiting for the kubelet; if it runs, check --kubelet-root-dir and the mounts", "socket", socket.path)
 			}
-			timeout = time.After(retryInterval)
-			if p.logged == "" {
-				p.logged = errNoAnswer.Error()
-				klog.FromContext(ctx).Info("Waiting for the kubelet; check --kubelet-root-dir and the mounts if it runs", "socket", socket.path)
-			}
+			noCall = time.After(callTimeout)
+		case <-p.service.changed:
 		}
 		if err := socket.check(); err != nil {
 			return err
 		}
-		if p.service.watchers.Load() > 0 {
-			if !connected {
-				klog.FromContext(ctx).Info("Registered with the kubelet", "socket", socket.path)
-			}
-			connected, timeout, p.logged = true, nil, ""
-		} else if timeout == nil {
-			timeout = time.After(reconnectGrace)
+		if p.service.watched.Swap(false) {
+			logger.Info("Registered with the kubelet", "socket", socket.path)
+			noCall, hungUp, p.logged = nil, nil, ""
+		}
+		if noCall == nil && hungUp == nil && p.service.watchers.Load() == 0 {
+			hungUp = time.After(reconnectGrace)
 		}
 	}
 }

@@ -47,6 +47,14 @@ func Omitted(state *pool.State) (problems []problem.Problem) {
 	return problems
 }
 
+// Offered returns how many of a pool's shares the kubelet is told of.
+func (*Plugins) Offered(p *pool.Pool) int {
+	if p.PerHCA {
+		return 0
+	}
+	return p.Shares()
+}
+
 // Apply starts, updates and stops plugins to match state. They run until ctx ends.
 func (ps *Plugins) Apply(ctx context.Context, state *pool.State) error {
 	problem.Log(ctx, ps.problems.Replace(Omitted(state))...)
@@ -75,7 +83,8 @@ func (ps *Plugins) Apply(ctx context.Context, state *pool.State) error {
 			continue
 		}
 		ctx, stop := context.WithCancel(ctx)
-		started := newPlugin(p.Name(), registry, ps.directDir, newService(offer, ps.Metrics), stop)
+		started := &plugin{name: p.Name(), registry: registry, directDir: ps.directDir, service: newService(offer, ps.Metrics),
+			stop: stop, listened: map[string]bool{}}
 		next[p.Name()] = started
 		ps.running.Go(func() { started.run(ctx) })
 	}
@@ -106,7 +115,7 @@ func (ps *Plugins) socketsChanged() {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	for _, p := range ps.plugins {
-		p.wake.Send()
+		p.service.changed.Send()
 	}
 }
 

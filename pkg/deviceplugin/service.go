@@ -70,7 +70,7 @@ type service struct {
 	metrics  *metrics.Metrics
 	watchers atomic.Int32 // open ListAndWatch streams
 	watched  atomic.Bool  // set by each new stream
-	changed  watch.Prompt // sent when watchers changes
+	changed  watch.Prompt // sent when watchers changes, and when a socket may have
 }
 
 func newService(first *offer, m *metrics.Metrics) *service {

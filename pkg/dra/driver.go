@@ -96,6 +96,15 @@ func (d *Driver) Run(ctx context.Context) error {
 	return nil
 }
 
+// Offered returns how many of a pool's shares the layout has room for; of a perHCA pool, on each HCA.
+func (d *Driver) Offered(p *pool.Pool) (shares int) {
+	devices, _ := d.view.Load().catalog.devices(p)
+	for _, device := range devices {
+		shares += max(device.shares, 1)
+	}
+	return min(shares, p.RdmaHcaMax)
+}
+
 // Ready fails until the kubelet has accepted the driver and the API server has been reached.
 func (d *Driver) Ready() error {
 	switch {

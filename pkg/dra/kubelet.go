@@ -23,9 +23,6 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/watch"
 )
 
-// healthInterval is well within the 30 s after which the kubelet calls a device's health unknown.
-const healthInterval = 10 * time.Second
-
 // plugin answers the kubelet for as long as one pair of sockets lasts.
 type plugin struct {
 	*Driver
@@ -122,37 +119,5 @@ func (p plugin) HandleError(ctx context.Context, err error, message string) {
 		p.logOnce(ctx, err, message)
 	} else {
 		p.fail(fmt.Errorf("%s: %w", message, err))
-	}
-}
-
-// WatchHealthStatus reports on withdrawn devices too, since running pods hold them.
-func (p plugin) WatchHealthStatus(ctx context.Context, reports chan<- kubeletplugin.DeviceHealthReport) error {
-	for {
-		now := p.view.Load()
-		var report kubeletplugin.DeviceHealthReport
-		for i := range now.state.Pools {
-			pool := &now.state.Pools[i]
-			devices, _ := now.catalog.devices(pool)
-			name := poolName(p.NodeName, pool)
-			for _, d := range devices {
-				health := kubeletplugin.DeviceHealth{PoolName: name, DeviceName: d.name,
-					Health: kubeletplugin.HealthStatusHealthy, Message: d.of.Unhealthy(), LastUpdated: time.Now()}
-				if health.Message != "" {
-					health.Health = kubeletplugin.HealthStatusUnhealthy
-				}
-				report.Devices = append(report.Devices, health)
-			}
-		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case reports <- report:
-		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-now.replaced:
-		case <-time.After(healthInterval):
-		}
 	}
 }

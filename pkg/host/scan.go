@@ -190,6 +190,9 @@ func assignIDs(hcas []HCA) {
 	}
 }
 
+// Names returns the entries of /sys/class/infiniband, which is much cheaper than a scan.
+func Names(root string) []string { return newTree(root).list(classDir, "") }
+
 // PortsChanged reports whether a port of the HCA is no longer in the state that the scan found.
 // It reads one file a port.
 func PortsChanged(root string, hca *HCA) bool {

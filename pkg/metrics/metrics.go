@@ -18,23 +18,19 @@ const prefix = "rdma_shared_"
 
 // Metrics are those of one process. They are safe for concurrent use.
 type Metrics struct {
-	registry      *prometheus.Registry
 	calls, errors *prometheus.CounterVec
 	latency       *prometheus.HistogramVec
 }
 
-// New returns metrics that read the loop's status and the host's counters at each scrape.
-func New(loop *pool.Loop, plugin, version string) *Metrics {
+// New returns metrics that have counted no call.
+func New() *Metrics {
 	method := []string{"method"}
-	m := &Metrics{
-		registry: prometheus.NewRegistry(),
-		calls:    prometheus.NewCounterVec(prometheus.CounterOpts{Name: prefix + "calls_total", Help: "Calls from the kubelet."}, method),
-		errors:   prometheus.NewCounterVec(prometheus.CounterOpts{Name: prefix + "call_errors_total", Help: "Calls that failed, also for just one claim."}, method),
+	return &Metrics{
+		calls:  prometheus.NewCounterVec(prometheus.CounterOpts{Name: prefix + "calls_total", Help: "Calls from the kubelet."}, method),
+		errors: prometheus.NewCounterVec(prometheus.CounterOpts{Name: prefix + "call_errors_total", Help: "Calls that failed, also for just one claim."}, method),
 		latency: prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: prefix + "call_duration_seconds", Help: "Time taken to answer a call.",
 			Buckets: prometheus.ExponentialBuckets(0.0001, 4, 9)}, method),
 	}
-	m.registry.MustRegister(m.calls, m.errors, m.latency, collector{loop, plugin, version})
-	return m
 }
 
 // Observe counts a call that began at start and has now ended.
@@ -44,14 +40,17 @@ func (m *Metrics) Observe(method string, start time.Time, failed bool) {
 	m.errors.WithLabelValues(method).Add(number(failed))
 }
 
-// Handler serves the metrics.
-func (m *Metrics) Handler() http.Handler {
+// Handler serves the metrics. It reads the loop's status and the host's counters at each scrape.
+func (m *Metrics) Handler(loop *pool.Loop, offered func(*pool.Pool) int, plugin, version string) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(m.calls, m.errors, m.latency, collector{loop, offered, plugin, version})
 	// Few scrapes at a time bound the load on the HCAs' firmware. A compressor would cost a megabyte.
-	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4, DisableCompression: true})
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4, DisableCompression: true})
 }
 
 type collector struct {
 	loop            *pool.Loop
+	offered         func(*pool.Pool) int
 	plugin, version string
 }
 
@@ -73,7 +72,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 
 	for _, p := range status.State.Pools {
 		s := s.with("pool", p.Name())
-		s.send("pool_shares", "The pool's rdmaHcaMax, or 0 if it is empty.", float64(p.Shares()))
+		s.send("pool_shares", "Shares on offer, taken or not. 0 if the pool is empty or left out.", float64(c.offered(&p)))
 		s.send("pool_hcas", "HCAs in the pool.", float64(len(p.HCAs)))
 		s.send("pool_healthy", "1 if the pool is not empty and meets its requireActive.", number(p.Healthy()))
 		for _, hca := range p.HCAs {

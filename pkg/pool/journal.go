@@ -16,7 +16,7 @@ type journal struct {
 }
 
 type verdict struct {
-	shares         int
+	shares, active int
 	healthy        bool
 	hcas, rejected string
 }
@@ -29,9 +29,11 @@ func (j *journal) record(ctx context.Context, state *State) {
 		for _, r := range p.Rejected {
 			rejected = append(rejected, "("+r.String()+")")
 		}
-		v := verdict{p.Shares(), p.Healthy(), fmt.Sprint(p.HCANames()), brief(rejected)}
+		active, _ := p.ports()
+		v := verdict{p.Shares(), active, p.Healthy(), fmt.Sprint(p.HCANames()), brief(rejected)}
 		if pools[p.Name()] = v; j.pools[p.Name()] != v {
-			logger.Info("Resolved a pool", "pool", p.Name(), "shares", v.shares, "healthy", v.healthy, "hcas", v.hcas, "rejected", v.rejected)
+			logger.Info("Resolved a pool", "pool", p.Name(), "shares", v.shares, "healthy", v.healthy, "activePorts", v.active,
+				"hcas", v.hcas, "rejected", v.rejected)
 		}
 	}
 	for name := range j.pools {

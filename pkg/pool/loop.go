@@ -50,6 +50,7 @@ type Loop struct {
 	text     []byte // of the config that was last taken or rejected
 	draft    []byte // of a config that may be half written
 	rejected error
+	names    []string // of the HCAs, just before the last scan
 	fixed    members
 	journal  journal
 }
@@ -141,7 +142,7 @@ func (l *Loop) Run(ctx context.Context) (err error) {
 		case <-backstop:
 			update = true
 		case <-poll.C:
-			readConfig, update = reread == nil, l.next.applyErr != nil || l.portsChanged()
+			readConfig, update = reread == nil, l.next.applyErr != nil || l.hostDiffers()
 		}
 		if readConfig {
 			changed, unsettled := l.readConfig(ctx)
@@ -170,8 +171,10 @@ func (l *Loop) backstop() <-chan time.Time {
 	return time.After(l.file.PeriodicUpdateInterval)
 }
 
-func (l *Loop) portsChanged() bool {
-	return slices.ContainsFunc(l.next.State.Members(), func(hca *host.HCA) bool { return host.PortsChanged(l.HostRoot, hca) })
+// hostDiffers looks for the changes that raise no event: an InfiniBand port's state, and a late or renamed HCA.
+func (l *Loop) hostDiffers() bool {
+	return !slices.Equal(host.Names(l.HostRoot), l.names) ||
+		slices.ContainsFunc(l.next.State.Members(), func(hca *host.HCA) bool { return host.PortsChanged(l.HostRoot, hca) })
 }
 
 // readConfig takes the file's config if it is new and good. The last good one stays otherwise.
@@ -207,6 +210,7 @@ func (l *Loop) readConfig(ctx context.Context) (changed, unsettled bool) {
 
 // update scans the host, and hands on the state if it is new.
 func (l *Loop) update(ctx context.Context) {
+	l.names = host.Names(l.HostRoot)
 	state := resolve(l.file, host.Scan(l.HostRoot), l.fixed)
 	l.next.Scans++
 	klog.FromContext(ctx).V(4).Info("Scanned the host", "hcas", len(state.Host.HCAs))

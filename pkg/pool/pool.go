@@ -145,11 +145,17 @@ func (p *Pool) Healthy() bool {
 	return p.Empty == "" && p.Unhealthy() == ""
 }
 
-// Unhealthy says why the pool fails its requireActive, or returns "". A port whose state cannot be read
-// counts neither way.
+// Unhealthy says why the pool fails its requireActive, or returns "".
 func (p *Pool) Unhealthy() string {
-	active := 0
-	var inactive []string
+	active, inactive := p.ports()
+	if len(inactive) == 0 || p.RequireActive == api.RequireNone || p.RequireActive == api.RequireAny && active > 0 {
+		return ""
+	}
+	return fmt.Sprintf("requireActive is %s, and %s", p.RequireActive, brief(inactive))
+}
+
+// ports counts the ACTIVE ports and describes the others. One whose state cannot be read is neither.
+func (p *Pool) ports() (active int, inactive []string) {
 	for _, id := range p.Lost {
 		inactive = append(inactive, id+" is gone")
 	}
@@ -162,10 +168,7 @@ func (p *Pool) Unhealthy() string {
 			}
 		}
 	}
-	if len(inactive) == 0 || p.RequireActive == api.RequireNone || p.RequireActive == api.RequireAny && active > 0 {
-		return ""
-	}
-	return fmt.Sprintf("requireActive is %s, and %s", p.RequireActive, brief(inactive))
+	return active, inactive
 }
 
 // brief joins a list for a message, cutting it short on a host with hundreds of HCAs.

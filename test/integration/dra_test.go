@@ -78,6 +78,7 @@ func TestLayouts(t *testing.T) {
 			d.waitForDevices("a", test.devices)
 			d.waitForDevices("each", test.each)
 			d.WaitForLog(test.log)
+			h.Equal(t, "the metric", fmt.Sprint(d.api.Shares("a")), d.Metric(`pool_shares{pool="rdma/a"}`))
 			for _, slice := range d.api.Slices() {
 				if len(slice.Spec.Devices) > 64 {
 					t.Errorf("%d devices in a slice", len(slice.Spec.Devices))
@@ -120,6 +121,8 @@ func TestDRAHealth(t *testing.T) {
 			h.Equal(t, "Prepare ignores health", "issm0 rdma_cm umad0 uverbs0", d.prepare(d.claimFor("shared-0"))[0])
 			d.Host.SetState("mlx5_0", fakehost.Active)
 			expect("HEALTHY", []string{""})
+			d.Host.Remove("mlx5_0")
+			expect("UNHEALTHYthe host has no HCA", nil)
 		})
 	}
 }

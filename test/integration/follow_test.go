@@ -121,6 +121,16 @@ func TestThePeriodicUpdateFindsWhatRaisesNoEvent(t *testing.T) {
 	})
 }
 
+func TestARenamedHCAIsFoundWithoutAnEvent(t *testing.T) {
+	const config = "configList: [{resourceName: rail0, rdmaHcaMax: 5, selectors: {rdmaDevices: [ibp*]}}]"
+	withBoth(t, twoHCAs, config, func(t *testing.T, s served) {
+		s.WaitForLog("is empty")
+		s.Host.Write("/sys/class/infiniband_verbs/uverbs1/ibdev", "ibp17s0")
+		h.Must(t, os.Rename(s.Host.Root+"/sys/class/infiniband/mlx5_1", s.Host.Root+"/sys/class/infiniband/ibp17s0"))
+		s.waitForShares("rail0", 5)
+	})
+}
+
 func TestTheLogHasEachReasonOnce(t *testing.T) {
 	withNIC := func(t *testing.T) *fakehost.Host {
 		host := twoHCAs(t)

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Fetches and builds the programs that the tests need, into a cache outside the checkout.
 #
-#   setup.sh PART...    parts: helm lab e2e lint
+#   setup.sh PART...    parts: helm lab e2e lint ci
 #
 # A part is built again only when its inputs change. Only the packages given to "install" are installed
 # on this machine; everything else is unpacked into the cache.
@@ -195,6 +195,7 @@ for part; do
 	helm) once helm build_helm "$here/tools/go.mod" ;;
 	lab) lab ;;
 	e2e) e2e ;;
+	ci) install make gcc libc6-dev ;;
 	lint) once lint build_lint ;;
 	*) die "unknown part '$part'" ;;
 	esac
