@@ -142,7 +142,7 @@ func portProblems(hcas []*host.HCA) (problems []problem.Problem) {
 			remedy := "check the cable and the switch port"
 			if port.LinkLayer == "Ethernet" {
 				remedy = "set its netdev up, and " + remedy
-			} else if port.PhysState == "LinkUp" {
+			} else if port.State != "DOWN" { // INIT or ARMED
 				remedy = "the link is up, so check that a subnet manager runs on the fabric"
 			}
 			problems = append(problems, problem.Problem{

@@ -122,9 +122,9 @@ func TestFaults(t *testing.T) {
 		c.restartContainer("limits")
 		c.traffic("claim", "limits")
 	})
-	closeLab() // The HCAs' numbers have changed.
 }
 
+// This also puts the HCAs that TestFaults has reordered back in order.
 func TestReboot(t *testing.T) {
 	c := start(t)
 	c.install(values("quickstart")...)

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
-
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
 	"github.com/rdma-shared/rdma-shared-driver/test/lab"
 )
@@ -69,33 +67,26 @@ func TestMigration(t *testing.T) {
 
 // The table in docs/migration.md is what this test finds.
 func TestWhatBecomesOfAnOldPod(t *testing.T) {
-	for _, mode := range []string{"legacy", "dra"} {
-		t.Run(mode, func(t *testing.T) {
-			c := startOnTheOldChart(t)
-			if mode == "dra" {
-				c.moveTo("both")
-			}
-			c.moveTo(mode)
-			report := func(after string) {
-				c.create(limitsPod("new", hcaA+": 1"))
-				c.ready("new")
-				c.deletePods("new")
-				pod := c.pod("old")
-				out, err := c.Exec("old", "ls /dev/infiniband")
-				t.Logf("%s: %s %s %s %+v %q %v", after, pod.Status.Phase, pod.Status.Reason, pod.Status.Message, pod.Status.ContainerStatuses, out, err)
-			}
-			c.restartContainer("old")
-			report("container")
-			c.restartKubelet()
-			c.guest("sleep 20")
-			report("kubelet")
-			c.killContainer(c.pod("old").Status.ContainerStatuses[0].ContainerID)
-			c.guest("sleep 25")
-			report("container2")
-			h.Must(t, c.Reboot())
-			c.guest("sleep 30")
-			report("reboot")
-			_ = corev1.PodFailed
-		})
+	c := startOnTheOldChart(t)
+	c.install(values("migration", "mode=both")...)
+	c.install(values("migration", "mode=dra")...)
+	// For comparison, a pod of another pool, whose device plugin stays.
+	c.must(c.Helm("install", "stays", "deployments/helm/rdma-shared-driver", "--set", "mode=legacy"))
+	c.allocatable("rdma/hca", "63")
+	c.allocatable(hcaA, "0")
+	c.create(limitsPod("of-legacy", "rdma/hca: 1"))
+
+	before := c.containers("old", "of-legacy")
+	c.restartKubelet()
+	c.create(limitsPod("new", hcaA+": 1")) // Once this runs, the kubelet has admitted the others again.
+	c.ready("new")
+	h.Equal(t, "containers after a kubelet restart", before, c.containers("old", "of-legacy"))
+	c.restartContainer("old")
+	c.has("old", full, "rxe0", "rxe1")
+
+	h.Must(t, c.Reboot())
+	for _, pod := range []string{"old", "of-legacy"} {
+		c.waitForKubectl("Failed UnexpectedAdmissionError", "get", "pod", pod, "-o", "jsonpath={.status.phase} {.status.reason}")
 	}
+	closeLab() // Quicker than clearing it, and the tests after this one need none or another.
 }

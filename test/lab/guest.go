@@ -41,7 +41,8 @@ func (l *Lab) startGuest() error {
 		-serial file:console.log -serial unix:shell.sock,server=on,wait=off -monitor unix:monitor.sock,server=on,wait=off`)
 	args = append(args,
 		"-kernel", checkout.Cached("guest/vmlinuz"), "-initrd", checkout.Cached("guest/initramfs.cpio"),
-		"-append", "console=ttyS0 quiet mitigations=off cryptomgr.notests numa_balancing=disable",
+		// With two sockets the kernel would distrust the TSC, and each read of the emulated HPET stops both processors.
+		"-append", "console=ttyS0 quiet mitigations=off cryptomgr.notests numa_balancing=disable tsc=reliable",
 		"-drive", "id=root,if=none,format=raw,cache=unsafe,snapshot=on,file="+checkout.Cached("guest/disk.img"),
 		// With restrict=on, the guest can reach the API server and nothing else.
 		"-netdev", fmt.Sprintf(`user,id=mgmt,restrict=on,hostfwd=tcp:127.0.0.1:%[1]s-:%[1]s,guestfwd=tcp:%s:6443-cmd:socat - TCP:127.0.0.1:%s`,

@@ -9,6 +9,8 @@ containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 makeIPTablesUtilChains: false
 imageGCHighThresholdPercent: 100
 resolvConf: ""
-# Shorter than the defaults, so that tests wait less for ConfigMaps, allocatable and restarts.
-syncFrequency: 10s
-nodeStatusUpdateFrequency: 3s
+volumeStatsAggPeriod: -1s
+containerLogMonitorInterval: 10m
+# Shorter than the defaults, so that tests wait less for ConfigMaps and allocatable.
+syncFrequency: 30s
+nodeStatusUpdateFrequency: 4s
