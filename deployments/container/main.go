@@ -30,7 +30,7 @@ func run() error {
 	tag := flag.String("tag", "", "the image's tag")
 	flag.Parse()
 	if *output == "" || *tag == "" || flag.NArg() == 0 {
-		return errors.New("usage: container -o FILE -tag TAG linux-ARCH...")
+		return errors.New("usage: container -o FILE -tag TAG DIR [DIR]")
 	}
 	var images []oci.Image
 	for _, dir := range flag.Args() {

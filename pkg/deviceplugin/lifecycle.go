@@ -71,7 +71,8 @@ func (p *plugin) run(ctx context.Context) {
 		pause := retryInterval / 2
 		switch {
 		case errors.Is(err, errSocketReplaced):
-			for exists(path) && p.sleep(ctx, callTimeout, p.service.changed) {
+			for exists(path) && ctx.Err() == nil {
+				p.sleep(ctx, callTimeout, p.service.changed)
 			}
 		case errors.Is(err, errNoCall):
 			registryIgnored = !direct

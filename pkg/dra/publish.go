@@ -118,12 +118,13 @@ func (d *Driver) publishFailed(ctx context.Context, err error, _ string) {
 	if dropped, ok := errors.AsType[*resourceslice.DroppedFieldsError](err); ok {
 		features = dropped.DisabledFeatures()
 	}
-	if slices.Contains(features, "DRAConsumableCapacity") { // Each pool would serve a single pod.
+	switch {
+	case slices.Contains(features, "DRAConsumableCapacity"): // Each pool would serve a single pod.
 		d.change(func(v *view) { v.catalog.layout, v.capacityDropped = Slots, true })
-	} else if slices.Contains(features, "DRADeviceTaints") {
+	case slices.Contains(features, "DRADeviceTaints"):
 		klog.FromContext(ctx).Info("The cluster has no device taints, so unhealthy devices are withdrawn")
 		d.change(func(v *view) { v.catalog.taints = false })
-	} else {
+	default:
 		d.logOnce(ctx, err, "Cannot publish ResourceSlices; trying again")
 	}
 }

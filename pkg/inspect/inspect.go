@@ -70,7 +70,9 @@ func Text(w io.Writer, state *pool.State) error {
 	for i := range state.Host.HCAs {
 		fmt.Fprintln(table, strings.Join(row(&state.Host.HCAs[i]), "\t"))
 	}
-	table.Flush()
+	if err := table.Flush(); err != nil {
+		return err
+	}
 
 	for _, p := range state.Pools {
 		switch {

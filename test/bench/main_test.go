@@ -62,10 +62,10 @@ type driver struct {
 func startDriver(b *testing.B, plugin string, host *fakehost.Host, config string, args ...string) driver {
 	d := driver{Node: h.NewNode(b, host, fakekubelet.Options{}, config), api: fakeapi.Start(b, fakeapi.Options{})}
 	if plugin == "legacy" {
-		d.Process = d.Node.Start(legacyBinary, append(args, "--report-health")...)
+		d.Process = d.Start(legacyBinary, append(args, "--report-health")...)
 		d.shares = func() int { return max(d.Kubelet.Allocatable("rdma/rail0"), 0) }
 	} else {
-		d.Process = d.Node.Start(draBinary, append(args, "--node-name", h.NodeName, "--kubeconfig", d.api.Kubeconfig)...)
+		d.Process = d.Start(draBinary, append(args, "--node-name", h.NodeName, "--kubeconfig", d.api.Kubeconfig)...)
 		d.shares = func() int { return d.api.Shares("rail0") }
 	}
 	d.WaitForStatus("/readyz", 200)

@@ -51,8 +51,8 @@ func BenchmarkMemory(b *testing.B) {
 		time.Sleep(3 * time.Second)
 		report(b, d.memory(b, "VmRSS"), "MiB-at-start")
 		for i := 1; i <= 10000; i++ {
-			d.Host.SetState("mlx5_0", []string{fakehost.Active, fakehost.Down}[i%2])
 			before, _ := os.Stat(d.LogFile)
+			d.Host.SetState("mlx5_0", []string{fakehost.Active, fakehost.Down}[i%2])
 			h.Must(b, d.Process.Process.Signal(syscall.SIGHUP))
 			for now := before; now.Size() == before.Size(); now, _ = os.Stat(d.LogFile) {
 				time.Sleep(200 * time.Microsecond)

@@ -20,10 +20,10 @@ func startOnTheOldChart(t *testing.T) cluster {
 }
 
 // moveTo upgrades to a mode, and checks that the old pod is undisturbed and that a new one runs.
-func (c cluster) moveTo(mode string, settings ...string) {
+func (c cluster) moveTo(mode string) {
 	c.step("to "+mode, func(c cluster) {
 		before := c.containers("old")
-		c.install(values("migration", append(settings, "mode="+mode)...)...)
+		c.install(values("migration", "mode="+mode)...)
 		c.allocatable(hcaA, map[bool]string{true: "0", false: "1k"}[mode == "dra"])
 		c.create(limitsPod("new", hcaA+": 1"))
 		c.ready("new")

@@ -16,9 +16,9 @@ import (
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
 )
 
-func render(t *testing.T, values string, args ...string) string {
+func render(t *testing.T, values string) string {
 	t.Helper()
-	manifests, err := h.Render(values, args...)
+	manifests, err := h.Render(values)
 	h.Must(t, err)
 	return manifests
 }

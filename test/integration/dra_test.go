@@ -34,7 +34,7 @@ func startDRA(t *testing.T, host *fakehost.Host, cluster fakeapi.Options, config
 }
 
 func (d *draNode) startDriver(args ...string) *h.Process {
-	return d.Node.Start(draBinary, append([]string{"--node-name", h.NodeName, "--kubeconfig", d.api.Kubeconfig}, args...)...)
+	return d.Start(draBinary, append([]string{"--node-name", h.NodeName, "--kubeconfig", d.api.Kubeconfig}, args...)...)
 }
 
 func (d *draNode) waitForDevices(name string, want int) {

@@ -114,7 +114,7 @@ func TestIntervalZeroFixesMembership(t *testing.T) {
 
 func TestThePeriodicUpdateFindsWhatRaisesNoEvent(t *testing.T) {
 	const config = "{periodicUpdateInterval: 1, configList: [{resourceName: rail0, rdmaHcaMax: 5, devices: [bond0]}]}"
-	withBoth(t, twoHCAs, config, func(t *testing.T, s served) {
+	withBoth(t, twoHCAs, config, func(_ *testing.T, s served) {
 		s.WaitForLog("is empty")
 		s.Host.Stack("bond0", "ib1")
 		s.waitForShares("rail0", 5)

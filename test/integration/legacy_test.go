@@ -67,21 +67,21 @@ func TestLegacyServesPools(t *testing.T) {
 func TestLegacyFaults(t *testing.T) {
 	t.Parallel()
 	faults := map[string]func(*testing.T, *h.Node, *h.Process){
-		"the kubelet restarts": func(t *testing.T, n *h.Node, p *h.Process) {
+		"the kubelet restarts": func(t *testing.T, n *h.Node, _ *h.Process) {
 			for range 3 {
 				n.Kubelet.Stop()
 				n.Kubelet.Resume()
 				allocatable(t, n, rail0, 5)
 			}
 		},
-		"the kubelet is down for a while": func(t *testing.T, n *h.Node, p *h.Process) {
+		"the kubelet is down for a while": func(_ *testing.T, n *h.Node, p *h.Process) {
 			n.Kubelet.Stop()
 			p.WaitForStatus("/readyz", 503)
 			p.WaitForLog("the kubelet hung up")
 			p.WaitForStatus("/healthz", 200)
 			n.Kubelet.Resume()
 		},
-		"the socket is deleted": func(t *testing.T, n *h.Node, p *h.Process) {
+		"the socket is deleted": func(t *testing.T, n *h.Node, _ *h.Process) {
 			socket := n.Kubelet.Plugin(rail0).Socket
 			h.Must(t, os.Remove(socket))
 			h.Eventually(t, "the socket is back", true, func() bool { _, err := os.Stat(socket); return err == nil })
@@ -94,7 +94,7 @@ func TestLegacyFaults(t *testing.T) {
 			next.WaitForStatus("/readyz", 200)
 			h.Equal(t, "registrations of the old pod", 1, strings.Count(old.Log(), "Registered"))
 		},
-		"a new pod starts, and exits again": func(t *testing.T, n *h.Node, old *h.Process) {
+		"a new pod starts, and exits again": func(_ *testing.T, n *h.Node, old *h.Process) {
 			next := n.Start(legacyBinary)
 			old.WaitForLog("another process has the socket")
 			next.Stop(syscall.SIGTERM)
