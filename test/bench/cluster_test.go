@@ -131,9 +131,9 @@ func BenchmarkAllocatorFailingAgainstSucceeding(b *testing.B) {
 	compare(b, 201, try(free, true), try(exhausted, false))
 }
 
-// The real scheduler places 300 pods on 1,000 Node objects, each of which has the slices of one pool of 1,000.
+// The real scheduler places 200 pods on 1,000 Node objects, each of which has the slices of one pool of 1,000.
 func BenchmarkScheduler(b *testing.B) {
-	const nodes, pods = 1000, 300
+	const nodes, pods = 1000, 200
 	config := h.Rails(1, 1000)
 	for _, layout := range []string{"capacity", "slots"} {
 		b.Run(layout, func(b *testing.B) {
