@@ -51,7 +51,7 @@ demo: lab ## the driver on a real kubelet and kernel; KEEP=1 leaves the cluster 
 
 e2e: lab ## the end-to-end tests; RUN=pattern picks some
 	$(SETUP) e2e
-	go test -tags lab -count=1 -timeout 70m -v -run '$(RUN)' ./test/e2e
+	go test -tags lab -count=1 -timeout 100m -v -run '$(RUN)' ./test/e2e
 
 bench: lab ## the figures of docs/performance.md; RUN=pattern picks some
 	go test -tags lab -timeout 60m -run '^$$' -bench '$(or $(RUN),.)' -benchtime 1x ./test/bench

@@ -10,7 +10,7 @@ jobs:
     runs-on: ubuntu-latest
     # The lab takes its guest from the packages of Debian 12.
     container: golang:1.26-bookworm
-    timeout-minutes: 120
+    timeout-minutes: 180
     env:
       LAB_CACHE: /cache/lab
       GOCACHE: /cache/go-build

@@ -8,6 +8,9 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
 	"github.com/rdma-shared/rdma-shared-driver/test/lab"
 )
@@ -183,9 +186,15 @@ func TestAClaimForAnUnknownDeviceFailsAlone(t *testing.T) {
 		"no-device": {pool, `has no device "gone"`},
 	} {
 		c.create(fmt.Sprintf("{apiVersion: resource.k8s.io/v1, kind: ResourceClaim, metadata: {name: %s}, spec: {devices: {requests: [{name: rdma, exactly: {deviceClassName: hca-a.mellanox}}]}}}", name))
-		c.kubectl("patch", "resourceclaim", name, "--subresource=status", "--type=merge", "-p",
-			fmt.Sprintf(`{"status": {"allocation": {"devices": {"results": [{"request": "rdma", "driver": "shared.dra.rdma", "pool": %q, "device": "gone"}]}}}}`, test.pool))
-		c.create(fmt.Sprintf(podManifest, name, "{name: rdma, resourceClaimName: "+name+"}", "claims: [{name: rdma}]"))
+		// The test plays a scheduler that has allocated from stale slices.
+		pod := fmt.Sprintf(podManifest, name, "{name: rdma, resourceClaimName: "+name+"}", "claims: [{name: rdma}]")
+		c.create(strings.Replace(pod, "spec: {", "spec: {schedulerName: test, ", 1))
+		c.kubectl("patch", "resourceclaim", name, "--subresource=status", "--type=merge", "-p", fmt.Sprintf(
+			`{"status": {"reservedFor": [{"resource": "pods", "name": %q, "uid": %q}],
+			"allocation": {"devices": {"results": [{"request": "rdma", "driver": "shared.dra.rdma", "pool": %q, "device": "gone"}]}}}}`,
+			name, c.pod(name).UID, test.pool))
+		h.Must(t, c.Client.CoreV1().Pods("default").Bind(interrupted, &corev1.Binding{
+			ObjectMeta: metav1.ObjectMeta{Name: name}, Target: corev1.ObjectReference{Kind: "Node", Name: lab.Node}}, metav1.CreateOptions{}))
 		c.waitForKubectl(test.want, "events", "--for", "pod/"+name)
 	}
 	c.newPodsRun()

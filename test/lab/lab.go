@@ -245,7 +245,7 @@ func (l *Lab) Diagnose() string {
 	}
 	for _, args := range []string{
 		"get nodes,pods,resourceclaims,resourceslices -A",
-		"get events -A --field-selector type=Warning",
+		"get events -A --field-selector type=Warning,reason!=MissingClusterDNS",
 		"logs -n " + Namespace + " -l app.kubernetes.io/part-of=rdma-shared-driver --prefix --tail 25",
 	} {
 		text, err := l.Kubectl(append(strings.Fields(args), "--request-timeout=10s")...)
