@@ -120,7 +120,8 @@ func (p *plugin) attempt(ctx context.Context, path string, direct bool) error {
 	}
 	p.listened[dir] = true
 
-	server := grpc.NewServer(grpc.WaitForHandlers(true))
+	// Each pool has a connection, which would keep large buffers for its rare messages.
+	server := grpc.NewServer(grpc.WaitForHandlers(true), grpc.ReadBufferSize(4096), grpc.WriteBufferSize(4096))
 	pluginapi.RegisterDevicePluginServer(server, p.service)
 	refused := make(chan error, 1)
 	if !direct {

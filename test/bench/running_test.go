@@ -4,6 +4,7 @@ package bench
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -50,12 +51,18 @@ func BenchmarkMemory(b *testing.B) {
 	forBoth(b, func(b *testing.B, d driver) {
 		time.Sleep(3 * time.Second)
 		report(b, d.memory(b, "VmRSS"), "MiB-at-start")
+		log, err := os.Open(d.LogFile)
+		h.Must(b, err)
+		defer log.Close()
+		_, err = log.Seek(0, io.SeekEnd)
+		h.Must(b, err)
 		for i := 1; i <= 10000; i++ {
-			before, _ := os.Stat(d.LogFile)
 			d.Host.SetState("mlx5_0", []string{fakehost.Active, fakehost.Down}[i%2])
 			h.Must(b, d.Process.Process.Signal(syscall.SIGHUP))
-			for now := before; now.Size() == before.Size(); now, _ = os.Stat(d.LogFile) {
-				time.Sleep(200 * time.Microsecond)
+			for text := ""; !strings.Contains(text, "Resolved a pool"); time.Sleep(200 * time.Microsecond) {
+				more, err := io.ReadAll(log)
+				h.Must(b, err)
+				text += string(more)
 			}
 			if i == 1000 || i == 10000 {
 				d.waitForShares(b, 1000)
