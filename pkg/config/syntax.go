@@ -23,6 +23,8 @@ const (
 )
 
 var (
+	tabWidths = []int{2, 4, 8}
+
 	startsAsJSON = regexp.MustCompile(`\A(?:\s|(?://|#).*\n|/\*(?s:.*?)\*/)*\{`)
 	jsonToken    = regexp.MustCompile(`"(?:[^"\\\n]|\\.)*"(?:\s*:)?|'[^'\n]*'|(?://|#).*|/\*(?s:.*?)\*/|\t`)
 	tabIndent    = regexp.MustCompile(`(?m)^[ -]*\t[ \t]*`)
@@ -47,6 +49,9 @@ func parseText(name string, data []byte) (*File, error) {
 		return parseYAML(name, jsonToken.ReplaceAllStringFunc(text, jsonTokenAsYAML))
 	}
 	if tab := tabIndent.FindStringIndex(text); tab != nil {
+		if limit := maxMarks / len(tabWidths); marks > limit { // It is parsed once for each width.
+			return nil, fmt.Errorf("%s: the file has more than the limit of %d keys and values for one with tabs; indent with spaces", name, limit)
+		}
 		return parseTabbed(name, text, 1+strings.Count(text[:tab[0]], "\n"))
 	}
 	return parseYAML(name, text)
@@ -79,7 +84,7 @@ func parseTabbed(name, text string, line int) (*File, error) {
 	ambiguous := fmt.Errorf("%s: line %d: the indentation has a tab, and its width matters; indent with spaces", name, line)
 	var found *File
 	var firstErr error
-	for _, width := range []int{2, 4, 8} {
+	for _, width := range tabWidths {
 		file, err := parseYAML(name, tabIndent.ReplaceAllStringFunc(text, func(indent string) string {
 			var spaces []byte
 			for part := range strings.SplitSeq(strings.TrimRight(indent, " "), "\t") {
