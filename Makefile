@@ -37,8 +37,8 @@ lint:
 	$(LAB_CACHE)/lint/env/bin/golangci-lint run ./...
 
 fuzz: ## FUZZTIME for each fuzzer
-	go test ./pkg/config -run '^$$' -fuzz FuzzParse -fuzztime $(or $(FUZZTIME),30s)
-	go test ./pkg/host -run '^$$' -fuzz FuzzReplay -fuzztime $(or $(FUZZTIME),30s)
+	go test ./pkg/config -run '^$$' -fuzz FuzzParse -fuzzminimizetime 10x -fuzztime $(or $(FUZZTIME),30s)
+	go test ./pkg/host -run '^$$' -fuzz FuzzReplay -fuzzminimizetime 10x -fuzztime $(or $(FUZZTIME),30s)
 
 lab:
 	@$(SETUP) lab

@@ -4,8 +4,6 @@ package main
 
 import (
 	"os"
-	"runtime/debug"
-	"time"
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/daemon"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/deviceplugin"
@@ -22,11 +20,6 @@ func main() {
 
 	os.Exit(command.Main(os.Args[1:], func(m *metrics.Metrics) (daemon.Frontend, error) {
 		plugins.KubeletRoot, plugins.CDIDir, plugins.Metrics = command.KubeletRoot, command.CDIDir, m
-		// Go would let a heap of 1 MiB grow to 4 before it collects. The start is spared the extra work.
-		time.AfterFunc(time.Second, func() {
-			debug.SetGCPercent(25)
-			debug.FreeOSMemory()
-		})
 		return plugins, nil
 	}))
 }
