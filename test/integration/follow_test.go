@@ -95,14 +95,18 @@ func TestConfigEdits(t *testing.T) {
 
 func TestIntervalZeroFixesMembership(t *testing.T) {
 	const config = "{periodicUpdateInterval: 0, configList: [{resourceName: rail0, rdmaHcaMax: 5, access: verbs}]}"
-	member := fakehost.HCA{Name: "mlx5_0", Function: fakehost.Function{PCI: "0000:3b:00.0"}}
-	withBoth(t, func(t *testing.T) *fakehost.Host { host := fakehost.New(t); host.Add(member); return host }, config, func(t *testing.T, s served) {
+	member := fakehost.Function{PCI: "0000:3b:00.0"}
+	withMember := func(t *testing.T) *fakehost.Host {
+		host := fakehost.New(t)
+		host.Add(fakehost.HCA{Name: "mlx5_0", Function: member})
+		return host
+	}
+	withBoth(t, withMember, config, func(t *testing.T, s served) {
 		s.waitForShares("rail0", 5)
 		s.Host.Remove("mlx5_0")
 		s.waitForShares("rail0", 0)
 		s.Host.Add(fakehost.HCA{Name: "mlx5_0"})
-		member.Name = "mlx5_1"
-		s.Host.Add(member)
+		s.Host.Add(fakehost.HCA{Name: "mlx5_1", Function: member})
 		s.waitForShares("rail0", 5)
 		h.Equal(t, "nodes of the member alone, by its new number", "rdma_cm uverbs1", s.nodes())
 
