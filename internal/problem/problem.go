@@ -24,6 +24,7 @@ const (
 	PoolLeftOut    = "RDMAPoolLeftOut"
 	ConfigRejected = "RDMAConfigRejected"
 	ConfigWarning  = "RDMAConfigWarning"
+	ModuleMissing  = "RDMAModuleMissing"
 )
 
 func (p Problem) String() string { return p.Message + "; " + p.Remedy }

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"path"
 	"regexp"
 	"slices"
@@ -24,13 +25,17 @@ func (s *scanner) netdevs(device string, attached []string, underDevice bool) []
 		seen[name] = true
 		netdev := Netdev{Name: name, Role: role}
 		if role == RoleOwn {
-			netdev.LinkType = map[string]string{"1": "ether", "32": "infiniband"}[s.read(dir+"/type")]
+			netdev.LinkType = s.linkType(dir)
 		}
 		found = append(found, netdev)
 		if role == RoleRepresentor {
 			return
 		}
-		for _, upper := range s.linked(dir, "upper_") {
+		uppers := s.linked(dir, "upper_")
+		if netdev.LinkType == "infiniband" {
+			uppers = append(uppers, s.ipoibChildren(name, dir)...)
+		}
+		for _, upper := range uppers {
 			add(upper, netDir+"/"+upper, RoleStacked)
 		}
 	}
@@ -65,6 +70,29 @@ func (s *scanner) netdevs(device string, attached []string, underDevice bool) []
 	rank := func(n Netdev) int { return slices.Index([]Role{RoleOwn, RoleStacked, RoleRepresentor}, n.Role) }
 	slices.SortStableFunc(found, func(a, b Netdev) int { return rank(a) - rank(b) })
 	return found
+}
+
+func (s *scanner) linkType(dir string) string {
+	return map[string]string{"1": "ether", "32": "infiniband"}[s.read(dir+"/type")]
+}
+
+// ipoibChildren returns the children of an IPoIB netdev. The kernel files them as virtual, with no upper_ or lower_
+// link. One from create_child names its parent, and one from "ip link add" has only the parent's ifindex as its iflink.
+func (s *scanner) ipoibChildren(name, dir string) []string {
+	if s.children == nil {
+		s.children = map[string][]string{}
+		for _, child := range s.list(virtualNetDir, "") {
+			if dir := virtualNetDir + "/" + child; s.linkType(dir) == "infiniband" {
+				if parent := cmp.Or(s.read(dir+"/parent"), s.read(dir+"/iflink")); parent != "" {
+					s.children[parent] = append(s.children[parent], child)
+				}
+			}
+		}
+	}
+	if len(s.children) == 0 {
+		return nil
+	}
+	return slices.Concat(s.children[name], s.children[s.read(dir+"/ifindex")])
 }
 
 // role tells apart the netdevs that lie side by side under a PCI function.

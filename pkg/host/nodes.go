@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
+	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
 )
 
 // addNodes gives each HCA its device nodes. It reads each class directory once, where
@@ -30,7 +31,7 @@ func (s *scanner) addNodes() {
 		hca.Nodes = slices.Concat(uverbs[hca.Name], umad[hca.Name], issm[hca.Name], s.omniPathNode(hca), cm)
 	}
 	if len(cm) == 0 && len(uverbs) > 0 {
-		s.problem("RDMAModuleMissing", devDir+"/rdma_cm does not exist, so pods cannot use librdmacm", `run "modprobe rdma_ucm"`)
+		s.problem(problem.ModuleMissing, devDir+"/rdma_cm does not exist, so pods cannot use librdmacm", `run "modprobe rdma_ucm"`)
 	}
 }
 

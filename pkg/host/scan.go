@@ -35,6 +35,8 @@ func Scan(root string) *Host { return scan(newTree(root)) }
 type scanner struct {
 	tree
 	host *Host
+	// children are the IPoIB children by their parent's name or ifindex. It is nil until it is needed.
+	children map[string][]string
 }
 
 func (s *scanner) problem(reason, message, remedy string) {
@@ -42,7 +44,7 @@ func (s *scanner) problem(reason, message, remedy string) {
 }
 
 func scan(t tree) *Host {
-	s := &scanner{t, &Host{}}
+	s := &scanner{tree: t, host: &Host{}}
 	for _, name := range s.hcaNames() {
 		if dir := s.follow(classDir + "/" + name); dir != "" && s.exists(dir) {
 			s.host.HCAs = append(s.host.HCAs, s.hca(name, dir))
@@ -69,7 +71,7 @@ func (s *scanner) explainNoHCA() {
 	case s.exists(classDir):
 		s.problem("RDMANoHCA", classDir+" has no device", "load the adapter's RDMA module, such as mlx5_ib, irdma, bnxt_re or efa")
 	case s.exists("/sys/class"):
-		s.problem("RDMAModuleMissing", classDir+" does not exist, so ib_core is not loaded", "load the adapter's RDMA module, such as mlx5_ib, irdma, bnxt_re or efa")
+		s.problem(problem.ModuleMissing, classDir+" does not exist, so ib_core is not loaded", "load the adapter's RDMA module, such as mlx5_ib, irdma, bnxt_re or efa")
 	default:
 		s.problem("RDMANoSysfs", s.root+"/sys/class cannot be read", "point --host-root at the directory that holds the host's sys and dev")
 	}

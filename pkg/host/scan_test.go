@@ -43,6 +43,7 @@ func mixedHost(t testing.TB) *fakehost.Host {
 	h.Add(fakehost.HCA{Name: "mlx5_11", Function: card, SF: 2, LinkLayer: "Ethernet", Netdevs: []string{"sf2"}, NoIssm: true})
 	h.Add(fakehost.HCA{Name: "a_rxe", Parent: "eth0"})
 	h.Add(fakehost.HCA{Name: "mlx4_0", Ports: []string{fakehost.Active, fakehost.Down}, Netdevs: []string{"ib8", "ib9"}})
+	h.AddChild("ib9.8001", "ib9")
 	h.Stack("bond0", "ib0", "ib1")
 	h.Stack("bond0.7", "bond0")
 	h.Add(fakehost.HCA{Name: "rxe1", Parent: "bond0.7"})

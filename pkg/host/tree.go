@@ -11,9 +11,10 @@ import (
 )
 
 const (
-	classDir = "/sys/class/infiniband"
-	netDir   = "/sys/class/net"
-	devDir   = "/dev/infiniband"
+	classDir      = "/sys/class/infiniband"
+	netDir        = "/sys/class/net"
+	virtualNetDir = "/sys/devices/virtual/net"
+	devDir        = "/dev/infiniband"
 )
 
 // tree reads a host's /sys and /dev below a root. Its paths are those that the host itself would use.

@@ -107,7 +107,12 @@ func poolProblems(p *Pool, h *host.Host) (problems []problem.Problem) {
 		}
 	}
 	gids := 0
+	var withoutMAD []string
 	for _, hca := range p.HCAs {
+		if slices.ContainsFunc(hca.Ports, func(port host.Port) bool { return port.LinkLayer == "InfiniBand" }) &&
+			!slices.ContainsFunc(hca.Nodes, func(node host.Node) bool { return node.Access == api.AccessMAD }) {
+			withoutMAD = append(withoutMAD, hca.Name)
+		}
 		if why := p.Only(hca).Unhealthy(); p.PerHCA && why != "" {
 			add(problem.PoolUnhealthy, "has an unhealthy HCA: "+why, mendPorts)
 		}
@@ -116,6 +121,10 @@ func poolProblems(p *Pool, h *host.Host) (problems []problem.Problem) {
 				gids = port.GIDs
 			}
 		}
+	}
+	if len(withoutMAD) > 0 && p.Access != api.AccessVerbs {
+		add(problem.ModuleMissing, fmt.Sprintf("has access %s, but there is no umad node for %s, so pods cannot query the fabric", p.Access, brief(withoutMAD)),
+			`run "modprobe ib_umad", or set access to verbs`)
 	}
 	// An address takes two GIDs, for RoCE v1 and v2, and the host's own takes the first two.
 	if room := gids/2 - 1; gids > 0 && p.RdmaHcaMax > room {

@@ -75,6 +75,15 @@ var hosts = map[string]func(h *fakehost.Host){
 		device := h.Add(hca{Name: "mlx4_0", Ports: []string{fakehost.Active, fakehost.Init}, Netdevs: []string{"ib0", "ib1"}})
 		h.Write(h.AddNetdev(device, "a-child", 32)+"/parent", "ib1")
 	},
+	"partitions": func(h *fakehost.Host) {
+		for i := range 3 {
+			h.Add(hca{Name: fmt.Sprint("mlx5_", i), Netdevs: []string{fmt.Sprint("ib", i)}})
+		}
+		h.Write(h.AddChild("ib0.8001", "ib0")+"/parent", "ib0")
+		h.AddChild("storage", "ib1")
+		h.AddChild("ib2.8002", "ib2")
+		h.Stack("bond0", "storage", "ib2.8002")
+	},
 	"switchdev": func(h *fakehost.Host) {
 		device := h.Add(roce("mlx5_0", "0000:3b:00.0", "p0"))
 		h.Write(device+"/net/p0/phys_port_name", "p0")
@@ -154,6 +163,9 @@ func TestWhatAPodGets(t *testing.T) {
 		{"bond of two cards", "devices: [eth1]", "rdma_cm umad1 uverbs1"},
 		{"two ports", "devices: [ib1]", "issm0 issm1 rdma_cm umad0 umad1 uverbs0"},
 		{"two ports", "devices: [a-child], access: verbs", "rdma_cm uverbs0"},
+		{"partitions", "devices: [ib0.8001], access: verbs", "rdma_cm uverbs0"},
+		{"partitions", "devices: [storage@ib1], access: verbs", "rdma_cm uverbs1"},
+		{"partitions", "devices: [bond0], access: verbs", "rdma_cm uverbs1 uverbs2"},
 		{"switchdev", "devices: [enp59s0f0s2]", "rdma_cm umad1 uverbs1"},
 		{"switchdev", "selectors: {functionTypes: [sf]}", "rdma_cm umad1 uverbs1"},
 		{"switchdev", "selectors: {vendors: [15b3]}", "rdma_cm umad0 uverbs0"},
@@ -189,6 +201,9 @@ func TestProblems(t *testing.T) {
 		{"RoCE", "rdmaHcaMax: 64", nil, 64, []string{"128 GIDs hold the addresses of at most 63 pods; lower rdmaHcaMax to 63"}},
 		{"RoCE", "rdmaHcaMax: 0", nil, 0, []string{"rdmaHcaMax is absent or 0"}},
 		{"RoCE", "devices: [ens1f0]", remove("/dev/infiniband/rdma_cm"), 63, []string{"modprobe rdma_ucm"}},
+		{"three IB", "", remove("/sys/class/infiniband_mad"), 63, []string{`no umad node for mlx5_0, mlx5_1, mlx5_2, so pods cannot query the fabric; run "modprobe ib_umad"`}},
+		{"three IB", "access: verbs", remove("/sys/class/infiniband_mad"), 63, nil},
+		{"EFA", "", nil, 63, nil},
 		{"RoCE", "", remove("/dev/infiniband/uverbs0"), 0, []string{"HCA mlx5_0 has no uverbs node", "modprobe ib_uverbs"}},
 		{"RoCE", "", func(h *fakehost.Host) { h.Write("/sys/module/ib_core/parameters/netns_mode", "N") }, 0, []string{"netns_mode=1", "is empty: the RDMA namespace mode is exclusive"}},
 		{"none", "", remove("/sys/class/infiniband"), 0, []string{"ib_core is not loaded", "the host has no HCA"}},

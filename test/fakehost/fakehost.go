@@ -9,6 +9,7 @@ import (
 	"path"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 )
 
@@ -25,6 +26,7 @@ type Host struct {
 	t    testing.TB
 	hcas int
 	mads int
+	nets int
 	made map[string][]string // what to remove with each HCA
 }
 
@@ -128,8 +130,20 @@ func (h *Host) AddFunction(f Function) string {
 // AddNetdev adds a netdev of type 1 (Ethernet) or 32 (IPoIB) below a device, and returns its directory.
 func (h *Host) AddNetdev(device, name string, linkType int) string {
 	dir := device + "/net/" + name
+	h.nets++
 	h.Write(dir+"/type", strconv.Itoa(linkType))
+	h.Write(dir+"/ifindex", strconv.Itoa(h.nets))
+	h.Write(dir+"/iflink", strconv.Itoa(h.nets))
 	h.Link("/sys/class/net/"+name, dir)
+	return dir
+}
+
+// AddChild adds an IPoIB child as "ip link add" does, and returns its directory.
+func (h *Host) AddChild(name, parent string) string {
+	index, err := os.ReadFile(h.Root + "/sys/class/net/" + parent + "/ifindex")
+	h.must(err)
+	dir := h.AddNetdev("/sys/devices/virtual", name, 32)
+	h.Write(dir+"/iflink", strings.TrimSpace(string(index)))
 	return dir
 }
 
