@@ -6,10 +6,8 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/time/rate"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/rdma-shared/rdma-shared-driver/pkg/cdi"
@@ -38,8 +36,10 @@ type Driver struct {
 	view       atomic.Pointer[view]
 	changing   sync.Mutex
 	registered atomic.Bool
+	peers      peers
 	publishing atomic.Bool
-	errorLog   rate.Sometimes
+	refusal    atomic.Pointer[refusal]
+	errorLog   errorLog
 }
 
 // view is the pools and how they are published. A change makes a new view.
@@ -52,7 +52,7 @@ type view struct {
 
 // New returns a driver that does nothing until Run and Apply have both been called.
 func New(options Options) *Driver {
-	d := &Driver{Options: options, errorLog: rate.Sometimes{Interval: time.Minute}}
+	d := &Driver{Options: options}
 	d.view.Store(&view{
 		catalog:  catalog{node: d.NodeName, hostRoot: d.HostRoot, layout: d.Layout, maxSlots: d.MaxSlots, taints: true},
 		replaced: make(chan struct{}),
@@ -105,14 +105,17 @@ func (d *Driver) Offered(p *pool.Pool) (shares int) {
 	return min(shares, p.RdmaHcaMax)
 }
 
-// Ready fails until the kubelet has accepted the driver and the API server has been reached.
+// Ready fails unless the kubelet has accepted the driver and is still there, and the API server has been reached
+// and does not refuse the slices.
 func (d *Driver) Ready() error {
 	switch {
 	case !d.registered.Load():
 		return errors.New("the driver is not registered with the kubelet")
+	case d.peers.allGone():
+		return errors.New("the kubelet hung up")
 	case !d.publishing.Load():
 		return errors.New("the API server has not been reached, so no ResourceSlice is published")
 	default:
-		return nil
+		return d.refusal.Load().current()
 	}
 }

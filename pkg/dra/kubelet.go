@@ -65,7 +65,7 @@ func (d *Driver) serveSockets(ctx context.Context, registry, own string, changed
 	options := []kubeletplugin.Option{
 		kubeletplugin.DriverName(api.DriverName), kubeletplugin.NodeName(d.NodeName), kubeletplugin.KubeClient(d.Client),
 		kubeletplugin.RegistrarDirectoryPath(registry), kubeletplugin.RegistrarListener(listen),
-		kubeletplugin.PluginDataDirectoryPath(own), kubeletplugin.PluginListener(listen),
+		kubeletplugin.PluginDataDirectoryPath(own), kubeletplugin.PluginListener(d.peers.counting(listen)),
 		kubeletplugin.Serialize(false), kubeletplugin.GRPCInterceptor(p.observe),
 	}
 	if d.PodUID != "" { // The whole UID would make the socket's path too long under some kubelet roots.
@@ -86,7 +86,7 @@ func (d *Driver) serveSockets(ctx context.Context, registry, own string, changed
 			}
 		}
 	}
-	d.logOnce(ctx, context.Cause(attempt), "Not registered; trying again")
+	d.errorLog.record(ctx, context.Cause(attempt), "Not registered; trying again")
 	return nil
 }
 
@@ -116,7 +116,7 @@ func (p plugin) observe(ctx context.Context, request any, info *grpc.UnaryServer
 
 func (p plugin) HandleError(ctx context.Context, err error, message string) {
 	if errors.Is(err, kubeletplugin.ErrRecoverable) {
-		p.logOnce(ctx, err, message)
+		p.errorLog.record(ctx, err, message)
 	} else {
 		p.fail(fmt.Errorf("%s: %w", message, err))
 	}

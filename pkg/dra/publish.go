@@ -3,14 +3,11 @@ package dra
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/record"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/dynamic-resource-allocation/resourceslice"
 	"k8s.io/klog/v2"
@@ -37,15 +34,7 @@ func (d *Driver) publish(ctx context.Context) error {
 	if !d.chooseLayout(ctx) {
 		return nil
 	}
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{
-		// By default an object gets one Event in five minutes after a burst, and a flapping link would silence the rest.
-		SpamKeyFunc: func(event *corev1.Event) string { return event.Message },
-	}))
-	broadcaster.StartRecordingToSink(&coreclient.EventSinkImpl{Interface: d.Client.CoreV1().Events("")})
-	recorder := broadcaster.NewRecorder(runtime.NewScheme(), corev1.EventSource{Component: api.DriverName, Host: d.NodeName})
-	// Like the kubelet's, these Events have the node's name as its UID, which is what kubectl looks for.
-	node := &corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: d.NodeName, UID: types.UID(d.NodeName)}
-
+	raise := d.nodeEvents(ctx)
 	var controller *resourceslice.Controller
 	defer func() { controller.Stop() }()
 	var logged, raised problem.Set
@@ -60,7 +49,7 @@ func (d *Driver) publish(ctx context.Context) error {
 		problem.Log(ctx, logged.Replace(problems)...)
 		for _, p := range raised.Replace(slices.Concat(now.state.Problems, problems)) {
 			if slices.Contains(eventReasons, p.Reason) {
-				recorder.Eventf(node, corev1.EventTypeWarning, p.Reason, "%.1000s", p)
+				raise(p)
 			}
 		}
 
@@ -74,7 +63,7 @@ func (d *Driver) publish(ctx context.Context) error {
 				Owner:        &resourceslice.Owner{APIVersion: "v1", Kind: "Node", Name: d.NodeName},
 				SyncDelay:    new(syncDelay),
 				Queue:        workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](50*time.Millisecond, maxRetryDelay)),
-				ErrorHandler: d.publishFailed,
+				ErrorHandler: func(ctx context.Context, err error, _ string) { d.publishFailed(ctx, err, raise) },
 			})
 			if err != nil {
 				return err
@@ -100,7 +89,7 @@ func (d *Driver) chooseLayout(ctx context.Context) bool {
 			layout = probed
 			break
 		}
-		d.logOnce(ctx, err, "Cannot choose a layout; trying again")
+		d.errorLog.record(ctx, err, "Cannot choose a layout; trying again")
 		select {
 		case <-ctx.Done():
 			return false
@@ -113,7 +102,7 @@ func (d *Driver) chooseLayout(ctx context.Context) bool {
 }
 
 // publishFailed gets the errors of the ResourceSlice controller, which tries again by itself.
-func (d *Driver) publishFailed(ctx context.Context, err error, _ string) {
+func (d *Driver) publishFailed(ctx context.Context, err error, raise func(problem.Problem)) {
 	var features []string
 	if dropped, ok := errors.AsType[*resourceslice.DroppedFieldsError](err); ok {
 		features = dropped.DisabledFeatures()
@@ -124,14 +113,28 @@ func (d *Driver) publishFailed(ctx context.Context, err error, _ string) {
 	case slices.Contains(features, "DRADeviceTaints"):
 		klog.FromContext(ctx).Info("The cluster has no device taints, so unhealthy devices are withdrawn")
 		d.change(func(v *view) { v.catalog.taints = false })
+	case apierrors.IsForbidden(err), apierrors.IsInvalid(err): // Unlike an outage, this does not pass by itself.
+		if d.refusal.Swap(&refusal{err, time.Now()}).current() == nil {
+			p := problem.Problem{Reason: "RDMASlicesRefused", Message: "the API server refuses the ResourceSlices: " + err.Error(),
+				Remedy: "check the driver's RBAC, the cluster's admission policies and quotas, and --node-name"}
+			problem.Log(ctx, p)
+			raise(p)
+		}
 	default:
-		d.logOnce(ctx, err, "Cannot publish ResourceSlices; trying again")
+		d.errorLog.record(ctx, err, "Cannot publish ResourceSlices; trying again")
 	}
 }
 
-// logOnce logs an error of a retry loop, but at most one in a minute.
-func (d *Driver) logOnce(ctx context.Context, err error, message string) {
-	if ctx.Err() == nil {
-		d.errorLog.Do(func() { klog.FromContext(ctx).Error(err, message) })
+// refusal is the last write of a slice that the API server turned down.
+type refusal struct {
+	err error
+	at  time.Time
+}
+
+// current returns the error for as long as the controller's retries renew it. The controller reports no success.
+func (r *refusal) current() error {
+	if r == nil || time.Since(r.at) > 2*maxRetryDelay {
+		return nil
 	}
+	return fmt.Errorf("the API server refuses the ResourceSlices: %w", r.err)
 }

@@ -38,6 +38,7 @@ type Server struct {
 	slices  map[string]*resourceapi.ResourceSlice
 	claims  map[string]*resourceapi.ResourceClaim
 	events  []string
+	forbid  bool
 	history []metav1.WatchEvent // of slices; the resource version after event i is i+1
 	grown   chan struct{}       // closed when history grows
 }
@@ -143,6 +144,12 @@ func (s *Server) putSlice(w http.ResponseWriter, r *http.Request) {
 	if !decode(w, r, slice) {
 		return
 	}
+	if s.forbid {
+		w.WriteHeader(http.StatusForbidden)
+		reply(w, &metav1.Status{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, Status: metav1.StatusFailure,
+			Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden, Message: "denied by a policy"})
+		return
+	}
 	slice.APIVersion, slice.Kind = "resource.k8s.io/v1", "ResourceSlice"
 	for i := range slice.Spec.Devices {
 		device := &slice.Spec.Devices[i]
@@ -240,6 +247,13 @@ func (s *Server) SetClaim(claim *resourceapi.ResourceClaim) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.claims[claim.Name] = claim
+}
+
+// SetForbidden makes the server refuse or accept writes of slices, as an admission policy could.
+func (s *Server) SetForbidden(forbid bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.forbid = forbid
 }
 
 // SetDown makes the server refuse or serve all new requests.

@@ -173,6 +173,7 @@ func (k *Kubelet) connect(name, socket string, devicePlugin bool) error {
 	k.running.Go(func() {
 		defer conn.Close()
 		if !devicePlugin {
+			conn.Connect() // The kubelet stays connected to a DRA driver, to notice when it goes.
 			k.edit(name, func(*Plugin) {})
 			<-ctx.Done()
 			return

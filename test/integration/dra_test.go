@@ -163,9 +163,12 @@ func TestDRAOutlastsItsPeers(t *testing.T) {
 	h.Eventually(t, "shares after an outage", 6, func() int { return d.api.Shares("rail0") })
 
 	d.Kubelet.Stop()
+	d.WaitForStatus("/readyz", 503)
+	d.WaitForStatus("/healthz", 200)
 	d.api.DeleteSlices()
 	d.Kubelet.Resume()
 	d.waitForDevices("rail0", 1)
+	d.WaitForStatus("/readyz", 200)
 
 	h.Must(t, os.Remove(d.Kubelet.Root+"/plugins_registry/shared.dra.rdma-reg.sock"))
 	h.Eventually(t, "registrations", 3, func() int { return strings.Count(d.Log(), "Registered with the kubelet") })
@@ -175,6 +178,23 @@ func TestDRAOutlastsItsPeers(t *testing.T) {
 	h.Equal(t, "CDI files after the exit", []string{"shared.dra.rdma-dra.json"}, fileNames(d.CDIDir))
 	d.startDriver().WaitForStatus("/readyz", 200)
 	h.Equal(t, "API writes over a restart", writes, d.api.Writes())
+}
+
+func TestRefusedSlicesAreNoSecret(t *testing.T) {
+	t.Parallel()
+	d := startDRA(t, fakehost.IB(t, 1), fakeapi.Options{}, h.Rails(1, 5))
+	d.waitForDevices("rail0", 1)
+	d.api.SetForbidden(true)
+	d.SetConfig(h.Rails(1, 6))
+	h.Eventually(t, "/readyz names the cause", true, func() bool {
+		code, body := d.Get("/readyz")
+		return code == 503 && strings.Contains(body, "denied by a policy")
+	})
+	h.Eventually(t, "events", 1, func() int { return len(d.api.Events()) })
+	h.Contains(t, d.api.Events()[0], "RDMASlicesRefused", "denied by a policy")
+	d.api.SetForbidden(false)
+	d.WaitForStatus("/readyz", 200)
+	h.Equal(t, "shares", 6, d.api.Shares("rail0"))
 }
 
 func TestDRARegistersAgainAfterARefusal(t *testing.T) {
