@@ -32,20 +32,24 @@ func Nearest(typed string, words []string) string {
 	return slices.MinFunc(words, func(a, b string) int { return score(a) - score(b) })
 }
 
-// distance is the Levenshtein distance.
+// distance counts the slips between a and b: a letter left out, added or changed, or two neighbours swapped.
 func distance(a, b string) int {
-	row := make([]int, len(b)+1)
+	n := len(b) + 1
+	rows := make([]int, 3*n)
+	older, above, row := rows[:n], rows[n:2*n], rows[2*n:]
 	for j := range row {
 		row[j] = j
 	}
 	for i := range len(a) {
-		diagonal := row[0]
+		older, above, row = above, row, older
 		row[0] = i + 1
 		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
+			row[j+1] = min(above[j], above[j+1], row[j]) + 1
+			if a[i] == b[j] {
+				row[j+1] = above[j]
+			} else if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
+				row[j+1] = min(row[j+1], older[j-1]+1)
 			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
 		}
 	}
 	return row[len(b)]

@@ -91,8 +91,8 @@ func TestConfigEditsAndEvents(t *testing.T) {
 	h.Contains(t, fmt.Sprint(out, err), "failed")
 	h.Contains(t, c.guest("wget -qO- http://127.0.0.1:9410/metrics | grep sent_pkts"), `rdma_shared_port_counter_total{counter="sent_pkts",hca="rxe0",port="1"}`)
 
-	// The chart cannot know every slip that the driver refuses.
-	c.install(append(settings, "--set", "config.configList[0].acess=verbs")...)
+	// The chart does not parse globs, so this one reaches the driver.
+	c.install(append(settings, "--set-json", `config.configList[2]={"resourceName": "bad", "selectors": {"rdmaDevices": ["rxe[0"]}}`)...)
 	c.waitForKubectl("RDMAConfigRejected", "describe", "node")
 	c.allocatable("rdma/hca", "63")
 

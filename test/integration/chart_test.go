@@ -96,6 +96,29 @@ dra: {deviceClassNames: {rdma/hca: fast}}`)
 	h.Equal(t, "pod", want, set.Spec.Template)
 }
 
+// A key that the driver would not start with must not get as far as a crashing pod, and no other may be refused.
+func TestChartAndDriverAgreeOnUnknownKeys(t *testing.T) {
+	t.Parallel()
+	const inPool, inSelectors, atTop = "configList: [{resourceName: a, devices: [ib0], %s: x}]",
+		"configList: [{resourceName: a, selectors: {ifNames: [ib0], %s: [x]}}]", "{configList: [{resourceName: a}], %s: [x]}"
+	for _, test := range []struct {
+		place, key string
+		refused    bool
+	}{
+		{inPool, "acess", true}, {inPool, "accses", true}, {inPool, "accessLevel", true}, {inPool, "requireActvie", true},
+		{inPool, "maxShares", true}, {inPool, "pciAddresses", true}, {inPool, "comment", false}, {inPool, "address", false},
+		{inSelectors, "rmdaDevice", true}, {inSelectors, "access", true}, {inSelectors, "devices", false},
+		{atTop, "selecters", true}, {atTop, "per-hca", true}, {atTop, "periodicUpdate", false},
+	} {
+		values := h.Values(fmt.Sprintf(test.place, test.key))
+		_, byDriver := config.Parse("c", []byte(values))
+		_, byChart := h.Render(values)
+		if (byDriver != nil) != test.refused || (byChart != nil) != test.refused || test.refused && !strings.Contains(byChart.Error(), "is unknown here") {
+			t.Errorf("%sdriver: %v\nchart: %v", values, byDriver, byChart)
+		}
+	}
+}
+
 func TestChartRefusals(t *testing.T) {
 	t.Parallel()
 	pools := func(pools string) string { return "config: {configList: [" + pools + "]}" }

@@ -1,16 +1,44 @@
 {{- /* Refuses a config that the driver would not start with, or that Helm has already changed the meaning of. */}}
 
+{{- /* The one of .keys that .typed is at most two slips from, or a shortening or lengthening of, as in pkg/config/typos.go. */}}
+{{- define "rdma.nearMiss" }}
+{{- $typed := regexReplaceAll "[-_ ]" (lower .typed | trunc 64) "" }}
+{{- range $key := .keys }}
+  {{- $want := lower $key }}
+  {{- $a := splitList "" $typed }}
+  {{- $b := splitList "" $want }}
+  {{- $older := list }}
+  {{- $row := until (add1 (len $b) | int) }}
+  {{- range $i, $x := $a }}
+    {{- $next := list (add1 $i) }}
+    {{- range $j, $y := $b }}
+      {{- $slips := min (index $row $j) (index $row (add1 $j)) (last $next) | add1 }}
+      {{- if eq $x $y }}
+        {{- $slips = index $row $j }}
+      {{- else if and $i $j (eq $x (index $b (sub $j 1))) (eq $y (index $a (sub $i 1))) }}
+        {{- $slips = index $older (sub $j 1) | add1 | min $slips }}
+      {{- end }}
+      {{- $next = append $next $slips }}
+    {{- end }}
+    {{- $older = $row }}
+    {{- $row = $next }}
+  {{- end }}
+  {{- if or (le (last $row) 2) (hasPrefix $want $typed) (and (ge (len $typed) 5) (hasPrefix $typed $want)) }}
+    {{- $key }}{{ break }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- /* Refuses the unknown keys of .map that could hand out more than was meant: all if .strict, and those like one of .risky. */}}
 {{- define "rdma.checkKeys" }}
+{{- $own := list "access" "requireActive" "maxSharesPerRequest" "perHCA" "rdmaDevices" "pciAddresses" "functionTypes" }}
 {{- range $key := keys .map | sortAlpha }}
   {{- if not (has $key $.known) }}
-    {{- $folded := regexReplaceAll "[-_ ]" (lower $key) "" }}
     {{- range $.known }}
-      {{- if eq (lower .) (lower $key) }}{{ fail (printf "%s: write the key %q as %q" $.path $key .) }}{{ end }}
+      {{- if eq (lower .) (lower $key | trim) }}{{ fail (printf "%s: write the key %q as %q" $.path $key .) }}{{ end }}
     {{- end }}
-    {{- range list "access" "requireActive" "maxSharesPerRequest" "perHCA" "rdmaDevices" "pciAddresses" "functionTypes" }}
-      {{- if or (hasPrefix (lower .) $folded) (and (ge (len $folded) 5) (hasPrefix $folded (lower .))) }}
-        {{- fail (printf "%s: the key %q is unknown here; if you mean %q, see docs/config.md for its place" $.path $key .) }}
-      {{- end }}
+    {{- with include "rdma.nearMiss" (dict "typed" $key "keys" (concat $own ($.risky | default list))) }}
+      {{- fail (printf "%s: the key %q is unknown here; if you mean %q, see docs/config.md for its place" $.path $key .) }}
     {{- end }}
     {{- if $.strict }}
       {{- fail (printf "%s: the key %q is unknown, and without selectors a pool takes every HCA; use one of %v" $.path $key $.known) }}
@@ -22,10 +50,11 @@
 {{- $config := .Values.config }}
 {{- $selectorKeys := list "vendors" "deviceIDs" "drivers" "ifNames" "linkTypes" "rdmaDevices" "pciAddresses" "functionTypes" }}
 {{- $poolKeys := list "resourcePrefix" "resourceName" "rdmaHcaMax" "devices" "selectors" "access" "requireActive" "maxSharesPerRequest" "perHCA" }}
-{{- include "rdma.checkKeys" (dict "path" "config" "map" $config "known" (list "periodicUpdateInterval" "configList")) }}
+{{- $slipped := list }}
 {{- range $i, $pool := $config.configList }}
   {{- $path := printf "config.configList[%d]" $i }}
   {{- $selects := or (hasKey $pool "selectors") (hasKey $pool "devices") }}
+  {{- if not $selects }}{{ $slipped = concat $selectorKeys (list "selectors" "devices") }}{{ end }}
   {{- $selectors := $pool.selectors | default dict }}
   {{- include "rdma.checkKeys" (dict "path" $path "map" $pool "known" $poolKeys "strict" (not $selects)) }}
   {{- include "rdma.checkKeys" (dict "path" (printf "%s.selectors" $path) "map" $selectors "known" $selectorKeys) }}
@@ -45,6 +74,7 @@
     {{- end }}
   {{- end }}
 {{- end }}
+{{- include "rdma.checkKeys" (dict "path" "config" "map" $config "known" (list "periodicUpdateInterval" "configList") "risky" $slipped) }}
 
 {{- $subdomain := `[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*` }}
 {{- $names := dict }}
