@@ -6,17 +6,14 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/rdma-shared/rdma-shared-driver/internal/oci"
 	"github.com/rdma-shared/rdma-shared-driver/test/checkout"
 )
 
@@ -30,13 +27,17 @@ func (l *Lab) startGuest() error {
 	if err := l.makeLabDisk(); err != nil {
 		return err
 	}
+	if err := l.makeImageDisk(); err != nil {
+		return err
+	}
 	args := strings.Fields(`-nodefaults -display none -machine q35 -accel tcg,thread=multi -cpu qemu64 -smp 2,sockets=2 -m 4G
 		-object memory-backend-ram,id=ram0,size=2G -numa node,nodeid=0,cpus=0,memdev=ram0
 		-object memory-backend-ram,id=ram1,size=2G -numa node,nodeid=1,cpus=1,memdev=ram1
 		-device pxb-pcie,id=root0,bus_nr=64,numa_node=0,bus=pcie.0 -device pcie-root-port,id=port0,bus=root0,chassis=1
 		-device pxb-pcie,id=root1,bus_nr=128,numa_node=1,bus=pcie.0 -device pcie-root-port,id=port1,bus=root1,chassis=2
 		-device virtio-blk-pci,drive=root,bus=pcie.0 -device virtio-blk-pci,drive=lab,bus=pcie.0
-		-drive id=lab,if=none,format=raw,readonly=on,file=lab.img
+		-device virtio-blk-pci,drive=images,bus=pcie.0
+		-drive id=lab,if=none,format=raw,readonly=on,file=lab.img -drive id=images,if=none,format=raw,cache=unsafe,file=images.img
 		-device virtio-net-pci,netdev=mgmt,mac=52:54:00:00:00:00,bus=pcie.0,romfile=
 		-serial file:console.log -serial unix:shell.sock,server=on,wait=off -monitor unix:monitor.sock,server=on,wait=off`)
 	args = append(args,
@@ -52,28 +53,6 @@ func (l *Lab) startGuest() error {
 			"-device", fmt.Sprintf("virtio-net-pci,netdev=net%[1]s,mac=52:54:00:00:00:%[1]s,bus=%s,romfile=", nic.id, nic.bus))
 	}
 	return l.Spawn("qemu", "qemu-system-x86_64", args...)
-}
-
-// makeLabDisk packs what differs from run to run.
-func (l *Lab) makeLabDisk() error {
-	dir := l.path("disk")
-	defer os.RemoveAll(dir)
-	if err := errors.Join(
-		os.Mkdir(dir, 0o755),
-		os.WriteFile(dir+"/kubeconfig", kubeconfig(guestAPIHost+":6443", "/lab/ca.crt", l.tokens.node), 0o600),
-		os.WriteFile(dir+"/kubelet-flags", []byte("--port="+l.ports.kubelet+" --feature-gates="+l.FeatureGates), 0o600),
-		// It is the sandbox image too.
-		oci.Write(dir+"/tools.tar", "localhost/rdma-tools", "lab", oci.Image{Architecture: runtime.GOARCH, Dir: checkout.Cached("workload/root"),
-			Config: ocispec.ImageConfig{Env: []string{"PATH=/usr/bin:/bin"}, Cmd: []string{"sleep", "infinity"}, StopSignal: "SIGKILL"}}),
-	); err != nil {
-		return err
-	}
-	if _, err := l.run("", "cp", l.path("ca.crt"), l.kubernetes("kubelet"), checkout.Cached("image/rdma-shared-driver-0.0.0-dev.oci.tar"),
-		checkout.Cached("kubernetes/containerd"), checkout.Cached("kubernetes/containerd-shim-runc-v2"), checkout.Cached("kubernetes/ctr"), dir); err != nil {
-		return err
-	}
-	_, err := l.run("", "/sbin/mkfs.ext4", "-q", "-O", "^has_journal", "-d", dir, l.path("lab.img"), "1G")
-	return err
 }
 
 func (l *Lab) boots() int {
@@ -99,6 +78,9 @@ func (l *Lab) waitForGuest() error {
 		return err
 	}
 	l.shell = &shell{conn: conn, lines: bufio.NewReader(conn)}
+	if err := l.keepImageDisk(); err != nil {
+		return err
+	}
 	return l.waitForNode()
 }
 

@@ -48,6 +48,7 @@ type Lab struct {
 	ports   struct{ etcd, etcdPeer, api, kubelet string }
 	tokens  struct{ admin, node string }
 	shell   *shell
+	kept    string // where the disk with this run's images is cached
 
 	mu        sync.Mutex
 	processes map[string]*process // nil once closed

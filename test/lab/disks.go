@@ -1,0 +1,78 @@
+package lab
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/rdma-shared/rdma-shared-driver/internal/oci"
+	"github.com/rdma-shared/rdma-shared-driver/test/checkout"
+)
+
+const driverImage = "image/rdma-shared-driver-0.0.0-dev.oci.tar"
+
+// makeLabDisk packs what differs from run to run.
+func (l *Lab) makeLabDisk() error {
+	dir := l.path("disk")
+	defer os.RemoveAll(dir)
+	if err := errors.Join(
+		os.Mkdir(dir, 0o755),
+		os.WriteFile(dir+"/kubeconfig", kubeconfig(guestAPIHost+":6443", "/lab/ca.crt", l.tokens.node), 0o600),
+		os.WriteFile(dir+"/kubelet-flags", []byte("--port="+l.ports.kubelet+" --feature-gates="+l.FeatureGates), 0o600),
+		// It is the sandbox image too.
+		oci.Write(dir+"/tools.tar", "localhost/rdma-tools", "lab", oci.Image{Architecture: runtime.GOARCH, Dir: checkout.Cached("workload/root"),
+			Config: ocispec.ImageConfig{Env: []string{"PATH=/usr/bin:/bin"}, Cmd: []string{"sleep", "infinity"}, StopSignal: "SIGKILL"}}),
+	); err != nil {
+		return err
+	}
+	if _, err := l.run("", "cp", l.path("ca.crt"), l.kubernetes("kubelet"), checkout.Cached(driverImage),
+		checkout.Cached("kubernetes/containerd"), checkout.Cached("kubernetes/containerd-shim-runc-v2"), checkout.Cached("kubernetes/ctr"), dir); err != nil {
+		return err
+	}
+	sum := sha256.New()
+	for _, input := range []string{dir + "/tools.tar", dir + "/" + filepath.Base(driverImage), checkout.Cached("kubernetes/.stamp")} {
+		data, err := os.ReadFile(input)
+		if err != nil {
+			return err
+		}
+		sum.Write(data)
+	}
+	l.kept = checkout.Cached(fmt.Sprintf("guest/images-%x.img", sum.Sum(nil)[:8]))
+	_, err := l.run("", "/sbin/mkfs.ext4", "-q", "-O", "^has_journal", "-d", dir, l.path("lab.img"), "1G")
+	return err
+}
+
+// makeImageDisk makes containerd's disk. Importing the images is half of a boot, so a run starts from the disk
+// of the last one if that had the same images.
+func (l *Lab) makeImageDisk() (err error) {
+	if _, err = os.Stat(l.kept); err == nil {
+		_, err = l.run("", "cp", l.kept, l.path("images.img"))
+	} else {
+		_, err = l.run("", "/sbin/mkfs.ext4", "-q", l.path("images.img"), "1G")
+	}
+	return err
+}
+
+// keepImageDisk caches containerd's disk in place of any older one. No pod may have run yet.
+func (l *Lab) keepImageDisk() error {
+	if _, err := os.Stat(l.kept); err == nil {
+		return nil
+	}
+	older, _ := filepath.Glob(checkout.Cached("guest/images-*"))
+	for _, name := range older {
+		os.Remove(name)
+	}
+	if _, err := l.Guest("ls /var/lib/containerd/imported; fsfreeze --freeze /var/lib/containerd"); err != nil {
+		return err
+	}
+	_, copied := l.run("", "cp", l.path("images.img"), l.kept+".new")
+	if _, thawed := l.Guest("fsfreeze --unfreeze /var/lib/containerd"); copied != nil || thawed != nil {
+		return errors.Join(copied, thawed)
+	}
+	return os.Rename(l.kept+".new", l.kept)
+}
