@@ -12,7 +12,7 @@ import (
 
 func main() {
 	command := daemon.NewCommand("legacy-plugin", true)
-	command.Omitted = deviceplugin.Omitted
+	command.Omitted, command.SaveMemory = deviceplugin.Omitted, true
 	plugins := &deviceplugin.Plugins{}
 	command.Flags.BoolVar(&plugins.UseCDI, "use-cdi", false, "inject the device nodes through CDI")
 	command.Flags.BoolVar(&plugins.ReportHealth, "report-health", false, "mark the devices of a pool that fails requireActive as unhealthy")

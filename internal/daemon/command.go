@@ -41,7 +41,8 @@ type Frontend interface {
 type Command struct {
 	Flags *flag.FlagSet
 	// Omitted, if set, returns the problems of the pools that this binary does not serve.
-	Omitted func(*pool.State) []problem.Problem
+	Omitted    func(*pool.State) []problem.Problem
+	SaveMemory bool
 
 	// These hold the flags' values by the time that the front end is made.
 	HostRoot, KubeletRoot, CDIDir string

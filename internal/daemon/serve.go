@@ -34,7 +34,12 @@ func (c *Command) serve(ctx context.Context, newFrontend func(*metrics.Metrics) 
 		return err
 	}
 	links := &linkRaiser{hostRoot: c.HostRoot, raised: map[string]bool{}}
+	changed := func() {}
+	if c.SaveMemory {
+		changed = saveMemory()
+	}
 	loop.Apply = func(ctx context.Context, state *pool.State) error {
+		defer changed()
 		if c.setLinksUp {
 			links.raise(ctx, state)
 		}

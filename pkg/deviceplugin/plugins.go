@@ -7,10 +7,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"sync"
-	"time"
 
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
@@ -33,7 +31,6 @@ type Plugins struct {
 
 	problems problem.Set
 	running  sync.WaitGroup
-	settled  *time.Timer
 
 	mu      sync.Mutex
 	plugins map[string]*plugin // by pool name; nil before the first Apply
@@ -97,17 +94,7 @@ func (ps *Plugins) Apply(ctx context.Context, state *pool.State) error {
 		}
 	}
 	ps.plugins = next
-	if ps.settled == nil {
-		ps.settled = time.AfterFunc(time.Second, shrinkHeap)
-	}
-	ps.settled.Reset(time.Second)
 	return nil
-}
-
-// shrinkHeap runs when the start or a burst of changes is over. Go would let a heap of 1 MiB grow to 4, and keep that.
-func shrinkHeap() {
-	debug.SetGCPercent(25)
-	debug.FreeOSMemory()
 }
 
 // directDir returns the directory of kubelet.sock. The kubelet keeps it under /var/lib/kubelet whatever its

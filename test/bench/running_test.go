@@ -48,6 +48,7 @@ func (d driver) cpu(b *testing.B) (total time.Duration) {
 
 // Each change is a port that goes down or up, and a SIGHUP so as not to wait for the poll.
 func BenchmarkMemory(b *testing.B) {
+	b.Setenv("GOMAXPROCS", "2") // As in the image.
 	forBoth(b, func(b *testing.B, d driver) {
 		time.Sleep(3 * time.Second)
 		report(b, d.memory(b, "VmRSS"), "MiB-at-start")
