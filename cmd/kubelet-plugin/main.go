@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/daemon"
+	"github.com/rdma-shared/rdma-shared-driver/internal/placeholder"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/dra"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/metrics"
 )
@@ -22,6 +23,7 @@ func main() {
 	command.Flags.StringVar(&options.NodeName, "node-name", "", "the name of this node; required")
 	command.Flags.StringVar((*string)(&options.Layout), "layout", string(dra.Auto), "how shares are published: capacity, slots or auto")
 	command.Flags.IntVar(&options.MaxSlots, "max-slots", 128, "the most devices of one pool in the slots layout")
+	placeholders := command.Flags.Bool("legacy-placeholders", false, "register a device plugin with no devices for each pool that one has served on this node before")
 
 	os.Exit(command.Main(os.Args[1:], func(m *metrics.Metrics) (_ daemon.Frontend, err error) {
 		switch {
@@ -36,6 +38,9 @@ func main() {
 			return nil, fmt.Errorf("configure the Kubernetes client: %w; outside a pod, pass --kubeconfig", err)
 		}
 		options.HostRoot, options.KubeletRoot, options.CDIDir, options.Metrics = command.HostRoot, command.KubeletRoot, command.CDIDir, m
+		if *placeholders {
+			return placeholder.Add(dra.New(options)), nil
+		}
 		return dra.New(options), nil
 	}))
 }

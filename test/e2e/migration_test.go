@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
 	"github.com/rdma-shared/rdma-shared-driver/test/lab"
@@ -70,18 +71,25 @@ func TestWhatBecomesOfAnOldPod(t *testing.T) {
 	c := startOnTheOldChart(t)
 	c.install(values("migration", "mode=both")...)
 	c.install(values("migration", "mode=dra")...)
+	forgotten := time.After(5*time.Minute + 10*time.Second) // Without a placeholder, the kubelet has dropped the endpoint by then.
 	// For comparison, a pod of another pool, whose device plugin stays.
 	c.must(c.Helm("install", "stays", "deployments/helm/rdma-shared-driver", "--set", "mode=legacy"))
 	c.allocatable("rdma/hca", "63")
 	c.allocatable(hcaA, "0")
 	c.create(limitsPod("of-legacy", "rdma/hca: 1"))
 
+	<-forgotten
+	c.create(limitsPod("late", hcaA+": 1"))
+	c.restartContainer("old")
+	c.ready("late")
+	c.has("late", full, "rxe0", "rxe1")
+	c.has("old", full, "rxe0", "rxe1")
+
 	before := c.containers("old", "of-legacy")
 	c.restartKubelet()
 	c.create(limitsPod("new", hcaA+": 1")) // Once this runs, the kubelet has admitted the others again.
 	c.ready("new")
 	h.Equal(t, "containers after a kubelet restart", before, c.containers("old", "of-legacy"))
-	c.restartContainer("old")
 	c.has("old", full, "rxe0", "rxe1")
 
 	h.Must(t, c.Reboot())

@@ -41,6 +41,8 @@ type Server struct {
 	forbid  bool
 	history []metav1.WatchEvent // of slices; the resource version after event i is i+1
 	grown   chan struct{}       // closed when history grows
+
+	allocatable corev1.ResourceList
 }
 
 // Start starts a server that stops with the test.
@@ -52,7 +54,8 @@ func Start(t testing.TB, options Options) *Server {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /version", s.version)
 	routes.HandleFunc("GET /api/v1/nodes/{name}", func(w http.ResponseWriter, r *http.Request) {
-		reply(w, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.PathValue("name"), UID: "node-uid"}})
+		reply(w, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.PathValue("name"), UID: "node-uid"},
+			Status: corev1.NodeStatus{Allocatable: s.allocatable}})
 	})
 	routes.HandleFunc("/api/v1/namespaces/default/events", s.createEvent)
 	routes.HandleFunc("GET "+group+"/namespaces/default/resourceclaims/{name}", func(w http.ResponseWriter, r *http.Request) {
@@ -247,6 +250,13 @@ func (s *Server) SetClaim(claim *resourceapi.ResourceClaim) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.claims[claim.Name] = claim
+}
+
+// SetAllocatable sets what the Node lists.
+func (s *Server) SetAllocatable(allocatable corev1.ResourceList) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.allocatable = allocatable
 }
 
 // SetForbidden makes the server refuse or accept writes of slices, as an admission policy could.

@@ -3,12 +3,15 @@ package integration
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	healthapi "k8s.io/kubelet/pkg/apis/dra-health/v1"
 	"sigs.k8s.io/yaml"
 
@@ -203,6 +206,31 @@ func TestDRARegistersAgainAfterARefusal(t *testing.T) {
 	p := d.startDriver()
 	p.WaitForStatus("/readyz", 200)
 	h.Contains(t, p.Log(), "refused the registration: not now")
+}
+
+func TestPlaceholdersFollowADevicePlugin(t *testing.T) {
+	t.Parallel()
+	d := &draNode{t: t, api: fakeapi.Start(t, fakeapi.Options{}), Node: h.NewNode(t, fakehost.IB(t, 3), fakekubelet.Options{}, h.Rails(3, 5))}
+	none, some := resource.MustParse("0"), resource.MustParse("5")
+	d.api.SetAllocatable(corev1.ResourceList{rail0: none, rail1: some})
+	p := d.startDriver("--legacy-placeholders")
+	sockets := func() int {
+		names, _ := filepath.Glob(d.Kubelet.Root + "/plugins_registry/rdma-shared-*")
+		return len(names)
+	}
+	allocatable(t, d.Node, rail0, 0)
+	h.Equal(t, "placeholders while a device plugin serves rail1", 1, sockets())
+	d.api.SetAllocatable(corev1.ResourceList{rail0: none, rail1: none})
+	allocatable(t, d.Node, rail1, 0)
+	h.Equal(t, "placeholders, and none for rail2, which no device plugin has served", 2, sockets())
+	d.waitForDevices("rail0", 1)
+
+	// On the way back, the legacy plugin starts before this driver is replaced.
+	d.Start(legacyBinary)
+	allocatable(t, d.Node, rail0, 5)
+	p.WaitForStatus("/readyz", 200)
+	h.Equal(t, "exit status", 0, p.Stop(syscall.SIGTERM))
+	allocatable(t, d.Node, rail0, 5)
 }
 
 func TestLongNamesFit(t *testing.T) {

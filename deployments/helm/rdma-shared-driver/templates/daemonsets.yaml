@@ -59,6 +59,7 @@ spec:
             - --node-name=$(NODE_NAME)
             - --layout={{ $own.layout }}
             - --max-slots={{ int $own.maxSlots }}
+            - --legacy-placeholders={{ eq $v.mode "dra" }}
             {{- else }}
             - --use-cdi={{ $v.cdi.enabled }}
             - --report-health={{ $own.reportHealth }}
