@@ -114,8 +114,9 @@ func (d *Driver) publishFailed(ctx context.Context, err error, raise func(proble
 		klog.FromContext(ctx).Info("The cluster has no device taints, so unhealthy devices are withdrawn")
 		d.change(func(v *view) { v.catalog.taints = false })
 	case apierrors.IsForbidden(err), apierrors.IsInvalid(err): // Unlike an outage, this does not pass by itself.
+		err = fmt.Errorf("the API server refuses the ResourceSlices: %w", err)
 		if d.refusal.Swap(&refusal{err, time.Now()}).current() == nil {
-			p := problem.Problem{Reason: "RDMASlicesRefused", Message: "the API server refuses the ResourceSlices: " + err.Error(),
+			p := problem.Problem{Reason: "RDMASlicesRefused", Message: err.Error(),
 				Remedy: "check the driver's RBAC, the cluster's admission policies and quotas, and --node-name"}
 			problem.Log(ctx, p)
 			raise(p)
@@ -136,5 +137,5 @@ func (r *refusal) current() error {
 	if r == nil || time.Since(r.at) > 2*maxRetryDelay {
 		return nil
 	}
-	return fmt.Errorf("the API server refuses the ResourceSlices: %w", r.err)
+	return r.err
 }
