@@ -12,6 +12,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/klog/v2"
 
@@ -136,9 +137,10 @@ func (l *Limiter) Cgroups() map[podresources.Name]cgroups.Pod {
 // over before a scan sees it.
 func (l *Limiter) Run(ctx context.Context) error {
 	for {
-		poll := watch.Poll()
-		if !l.Wanted() {
-			poll = nil
+		// Without limits there is nothing to poll, and a nil channel never fires.
+		var poll <-chan time.Time
+		if l.Wanted() {
+			poll = watch.Poll()
 		}
 		select {
 		case <-ctx.Done():

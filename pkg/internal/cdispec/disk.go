@@ -72,12 +72,18 @@ func (f *File) compare(dir string) (found, error) {
 	return result, nil
 }
 
-// definitions returns what each name in a file gives a container.
-func (f *File) definitions(data []byte) map[string]specs.Spec {
+// parse returns an empty spec for data that is broken or of another kind, since that defines none of the file's names.
+func (f *File) parse(data []byte) specs.Spec {
 	var spec specs.Spec
 	if json.Unmarshal(data, &spec) != nil || spec.Kind != f.kind {
-		return nil
+		return specs.Spec{}
 	}
+	return spec
+}
+
+// definitions returns what each name in a file gives a container.
+func (f *File) definitions(data []byte) map[string]specs.Spec {
+	spec := f.parse(data)
 	defined := map[string]specs.Spec{}
 	for _, device := range spec.Devices {
 		// The edits of the spec itself come with each of its devices.

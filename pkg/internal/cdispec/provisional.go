@@ -1,7 +1,6 @@
 package cdispec
 
 import (
-	"encoding/json"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -17,21 +16,21 @@ import (
 // that process wrote it, but loses the nodes that no entry would give now.
 func (f *File) Provisional(dir string, possible *File) *File {
 	allowed := map[string][]*specs.DeviceNode{}
-	for _, d := range f.devicesIn(possible.data) {
+	for _, d := range f.parse(possible.data).Devices {
 		allowed[d.Name] = append(allowed[d.Name], d.ContainerEdits.DeviceNodes...)
 	}
 	// A file that cannot be read has no names to keep.
 	written, _ := read(filepath.Join(dir, f.name))
 	kept := map[string]specs.Device{}
 	var order []string
-	for _, d := range f.devicesIn(written) {
+	for _, d := range f.parse(written).Devices {
 		narrowed, usable := narrow(d, allowed[d.Name])
 		if _, twice := kept[d.Name]; usable && !twice {
 			kept[d.Name] = narrowed
 			order = append(order, d.Name)
 		}
 	}
-	for _, d := range f.devicesIn(f.data) {
+	for _, d := range f.parse(f.data).Devices {
 		if _, isKept := kept[d.Name]; !isKept {
 			kept[d.Name] = d
 			order = append(order, d.Name)
@@ -46,15 +45,6 @@ func (f *File) Provisional(dir string, possible *File) *File {
 	file.pools = maps.Clone(possible.pools)
 	maps.DeleteFunc(file.pools, func(name, _ string) bool { return kept[name].Name == "" })
 	return file
-}
-
-// devicesIn returns the devices of a spec of the file's kind.
-func (f *File) devicesIn(data []byte) []specs.Device {
-	var spec specs.Spec
-	if json.Unmarshal(data, &spec) != nil || spec.Kind != f.kind {
-		return nil
-	}
-	return spec.Devices
 }
 
 // narrow returns a device with those of the allowed nodes that old has, and whether an HCA is left among them.
