@@ -53,16 +53,24 @@ func (p *plugin) pods(ctx context.Context, pools []string, options podsOptions) 
 		namespace = ""
 		where = ""
 	}
-	_, use, err := p.reader.Survey(ctx, namespace, pools...)
+	view, use, err := p.reader.Survey(ctx, namespace, pools...)
 	if err != nil {
 		return err
 	}
 	if !use.Seen[cluster.DRA] && !use.Seen[cluster.Legacy] {
 		return fmt.Errorf("you may list neither pods nor ResourceClaims with%s", cluster.In(namespace))
 	}
-	holders := slices.DeleteFunc(append([]cluster.Holder{}, use.Holders...), func(h cluster.Holder) bool {
-		return len(pools) > 0 && !slices.Contains(pools, h.Pool) || options.node != "" && h.Node != options.node
-	})
+	only := filter{pools: pools, node: options.node}
+	if err := only.check(view, use); err != nil {
+		return err
+	}
+	// This is not nil, so that JSON has an empty list where there is none.
+	holders := []cluster.Holder{}
+	for _, h := range use.Holders {
+		if only.has(h.Pool, h.Node) {
+			holders = append(holders, h)
+		}
+	}
 	if err := p.nameHCAs(ctx, holders); err != nil {
 		return err
 	}

@@ -47,7 +47,9 @@ func (p *plugin) statusCommand() *cobra.Command {
 		Short:             "Show each pool's shares, used and free, in all and by node",
 		Example:           "  kubectl rdma status\n  kubectl rdma status rdma/ib --node gpu-1 -o wide",
 		ValidArgsFunction: p.completion(p.poolNames),
-		RunE:              p.connected(func(ctx context.Context, pools []string) error { return p.status(ctx, pools, node) }),
+		RunE: p.connected(func(ctx context.Context, pools []string) error {
+			return p.status(ctx, filter{pools: pools, node: node})
+		}),
 	}
 	p.addOutputFlag(command)
 	p.addNodeFlag(command, &node)
@@ -55,17 +57,19 @@ func (p *plugin) statusCommand() *cobra.Command {
 	return command
 }
 
-func (p *plugin) status(ctx context.Context, pools []string, node string) error {
-	view, use, err := p.reader.Survey(ctx, "", pools...)
+func (p *plugin) status(ctx context.Context, only filter) error {
+	view, use, err := p.reader.Survey(ctx, "", only.pools...)
 	if err != nil {
 		return err
 	}
 	if !view.SeesNodes && !view.SeesSlices {
 		return fmt.Errorf(`%w; "kubectl rdma pods" shows what your own pods hold`, cluster.ErrBlind)
 	}
-	rows := slices.DeleteFunc(rowsOf(view, use), func(row poolOnNode) bool {
-		return len(pools) > 0 && !slices.Contains(pools, row.Name) || node != "" && row.Node != node
-	})
+	if err := only.check(view, use); err != nil {
+		return err
+	}
+	rows := slices.DeleteFunc(rowsOf(view, use), func(row poolOnNode) bool { return !only.has(row.Name, row.Node) })
+	warnOfPoolsNowhere(view, only)
 	switch {
 	case p.forPrograms():
 		return printObject(p.output, statusResult{Pools: rows, Lacking: p.reader.Lacking()})
@@ -78,6 +82,23 @@ func (p *plugin) status(ctx context.Context, pools []string, node string) error 
 	}
 	fmt.Println()
 	return printTable(byNode(rows, p.output == "wide"))
+}
+
+// warnOfPoolsNowhere names the pools that have no row, since one that is missing from a table is easily overlooked.
+func warnOfPoolsNowhere(view *cluster.View, only filter) {
+	if !view.SeesNodes || !view.SeesSlices || only.node != "" {
+		return
+	}
+	var nowhere []string
+	for _, pool := range view.Pools() {
+		offered := slices.ContainsFunc(view.Offers, func(offer *cluster.Offer) bool { return offer.Pool == pool })
+		if only.hasPool(pool) && !offered {
+			nowhere = append(nowhere, pool)
+		}
+	}
+	if len(nowhere) > 0 {
+		warn(fmt.Sprintf(`no node offers %s. If one should, "kubectl rdma inspect NODE" says why it does not.`, brief.List(nowhere)))
+	}
 }
 
 func (c count) plus(other count) count {

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/printers"
@@ -19,9 +18,9 @@ type whyResult struct {
 
 func (p *plugin) whyCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:               "why POD",
+		Use:               "why (POD | KIND/NAME)",
 		Short:             "Say why a pod waits, and what to do",
-		Long:              "Say why a pod waits, and what to do.\n\nA quota keeps a pod from being created at all. Name its Job, Deployment or StatefulSet then.",
+		Long:              "Say why a pod waits, and what to do.\n\nYou can also name the controller of the pods, such as a Job. That tells of pods that a quota refuses, too.",
 		Example:           "  kubectl rdma why train-0 -n team-a\n  kubectl rdma why job/train",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: p.completion(p.waitingPods),
@@ -32,13 +31,11 @@ func (p *plugin) whyCommand() *cobra.Command {
 }
 
 func (p *plugin) why(ctx context.Context, args []string) error {
-	// This takes pod/NAME, as "kubectl get -o name" prints it, and job/NAME.
-	name := args[0][strings.LastIndex(args[0], "/")+1:]
 	report := func(node string) *cluster.Report {
 		_, r := p.askNode(ctx, node)
 		return r
 	}
-	answer, err := why.Ask(ctx, p.reader, report, p.namespace, name)
+	answer, err := why.Ask(ctx, p.reader, report, p.namespace, args[0])
 	if err != nil {
 		return err
 	}

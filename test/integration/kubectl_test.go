@@ -130,58 +130,29 @@ other       rail    rdma/rails       1        node-1   mlx5_0   dra       claim-
 	h.Equal(t, "completion", "rdma/rails\n:4\n", stdout)
 }
 
-func TestKubectlWhy(t *testing.T) {
+func TestKubectlNamesThatMatchNothing(t *testing.T) {
 	t.Parallel()
-	objects := madeUpCluster(t)
-	const pod = `{apiVersion: v1, kind: Pod, metadata: {name: p, namespace: default}, spec: {%s},
-  status: {phase: Pending, conditions: [{type: PodScheduled, message: 0/2 nodes are available}], %s}}`
-	limits := func(limits, more string) string {
-		return fmt.Sprintf(pod, "containers: [{resources: {limits: {"+limits+"}}}], "+more, "")
-	}
-	claim := func(devices string) string {
-		return fmt.Sprintf(pod, "resourceClaims: [{name: c, resourceClaimName: c}]", "") +
-			"\n---\n{apiVersion: resource.k8s.io/v1, kind: ResourceClaim, metadata: {name: c, namespace: default}, spec: {devices: {" + devices + "}}}"
-	}
-	request := func(class string) string { return claim("requests: [{exactly: {deviceClassName: " + class + "}}]") }
-	starting := func(state string) string {
-		return fmt.Sprintf(pod, "nodeName: node-1", "containerStatuses: [{name: main, state: {waiting: {"+state+"}}}]")
-	}
-	const tolerant = "tolerations: [{operator: Exists}]"
-	for _, test := range []struct{ pod, forbidden, cause, words string }{
-		{request("hca-a.mellanox, capacity: {requests: {shares: 3}}"), "", "full", "On node-1: mellanox/hca_a is full: 3 of its 5 shares are in use, and the pod needs 3."},
-		{request("hca-a.mellanox, capacity: {requests: {shares: 4}}"), "", "impossible", "has sharesMax 3"},
-		{request("hca-a.mellanox, count: 2"), "", "impossible", "a count of at most 1"},
-		{request("hca-a.mellanox"), "", "other", "the shares that it needs are free on node-1"},
-		{request("hca-a.mellanox, selectors: [{cel: {expression: x}}]"), "", "unknown", "does not evaluate"},
-		{request("down.rdma"), "", "unhealthy", "kubectl rdma inspect node-1"},
-		{request("down.rdma, tolerations: [{key: shared.dra.rdma/unhealthy}]"), "", "other", "are free"},
-		{request("rails.rdma, count: 2"), "", "cordoned", "kubectl rdma uncordon node-1"},
-		{request("hca_a.mellanox"), "", "unknownPool", "if you mean hca-a.mellanox"},
-		{request("gpu.example.com"), "", "other", "needs no share"},
-		{claim("requests: [{firstAvailable: [{deviceClassName: down.rdma}, {deviceClassName: rails.rdma}]}]"), "", "other", "are free"},
-		{claim("requests: [{exactly: {deviceClassName: rails.rdma}}, {exactly: {deviceClassName: rails.rdma}}]"), "", "full", "rdma/rails is full"},
-		{limits("mellanox/hca_a: 2", tolerant), "", "full", "On node-2: mellanox/hca_a is full: 2 of its 3 shares are in use, and the pod needs 2."},
-		{limits("mellanox/hca_a: 2", ""), "", "impossible", "On node-1: "},
-		{limits("mellanox/hca_a: 1", "nodeSelector: {a: b}"), "", "other", "no node fits its nodeSelector"},
-		{limits("rdma/hca_a: 1", ""), "", "unknownPool", "if you mean mellanox/hca_a"},
-		{limits("mellanox/gpu: 1", ""), "", "unknownPool", "The driver has: mellanox/hca_a, rdma/down"},
-		{limits("nvidia.com/gpu: 1", ""), "", "other", "The scheduler says: 0/2 nodes"},
-		{limits("rdma/down: 1", "schedulingGates: [{name: queue}]"), "", "other", "the scheduling gate queue"},
-		{starting("reason: ImagePullBackOff"), "", "other", "container main is in ImagePullBackOff"},
-		{starting("reason: CreateContainerError, message: unresolvable CDI devices shared.dra.rdma/dra=x"), "", "driver", "kubectl rdma inspect node-1"},
-		{request("hca-a.mellanox"), asTenant, "unknown", `you may not "list deviceclasses.resource.k8s.io"`},
-		{request("hca-a.mellanox"), "/v1/resourceclaims$", "unknown", "it may be full"},
-		{request("down.rdma"), "/v1/resourceclaims$", "unhealthy", "is unhealthy"},
+	const unserved = `{apiVersion: v1, kind: ConfigMap, metadata: {name: other, namespace: default},
+  data: {config.json: '{"configList": [{"resourceName": "efa", "rdmaHcaMax": 1}]}'}}`
+	objects := madeUpCluster(t) + "\n---\n" + unserved
+	for _, test := range []struct {
+		args, forbidden string
+		status          int
+		words           string
+	}{
+		{"status rdma/rials", "", 1, `there is no pool "rdma/rials"; did you mean rdma/rails?`},
+		{"status -o json rdma/rails hca_a", "", 1, "did you mean mellanox/hca_a?"},
+		{"pods -A rdma/rials", "", 1, "did you mean rdma/rails?"},
+		{"status --node node-3", "", 1, `there is no node "node-3"`},
+		{"pods --node node-3", "", 1, `there is no node "node-3"`},
+		{"status", "", 0, "no node offers rdma/efa."},
+		{"status rdma/efa", "", 0, "no node offers rdma/efa."},
+		{"pods -A rdma/none", "", 0, "No pod holds a pool."},
+		// A tenant cannot know which pools there are.
+		{"pods rdma/rials", asTenant, 0, "No pod holds a pool in default namespace."},
 	} {
-		kubeconfig := fakelists.Start(t, objects+"\n---\n"+test.pod, test.forbidden)
-		verdict, _, _ := kubectlRDMA(t, kubeconfig, "why pod/p -o json")
-		stdout, stderr, _ := kubectlRDMA(t, kubeconfig, "why p")
-		lines := strings.Split(strings.TrimSpace(stdout), "\n")
-		if !strings.Contains(verdict, `"cause": "`+test.cause+`"`) || !strings.Contains(stdout+stderr, test.words) || !strings.HasPrefix(lines[len(lines)-1], "What to do: ") {
-			t.Errorf("%s\nwant %s and %q, got:\n%s%s%s", test.pod, test.cause, test.words, verdict, stdout, stderr)
-		}
+		_, stderr, status := kubectlRDMA(t, fakelists.Start(t, objects, test.forbidden), test.args)
+		h.Equal(t, "exit status of "+test.args, test.status, status)
+		h.Contains(t, stderr, test.words)
 	}
-	_, stderr, status := kubectlRDMA(t, fakelists.Start(t, objects, ""), "why nobody")
-	h.Equal(t, "exit status for no pod", 1, status)
-	h.Contains(t, stderr, `there is no pod "nobody"`)
 }

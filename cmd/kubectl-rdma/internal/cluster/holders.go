@@ -112,10 +112,9 @@ func (r *Reader) readClaims(ctx context.Context, namespace string) (list claimLi
 func (v *View) takeClaim(c *claim) (holders []Holder) {
 	var pools []Holder
 	for _, share := range c.shares {
-		held := Holder{Namespace: c.namespace, Claim: c.name, Through: DRA, Node: share.Node, Pool: v.poolOf(c, share.PoolID)}
+		held := Holder{Namespace: c.namespace, Claim: c.name, Through: DRA, Node: v.NodeOf(share), Pool: v.poolOf(c, share.PoolID)}
 		hca := ""
-		if offer := v.byDRA[share.Node+"/"+share.PoolID]; offer != nil {
-			held.Node = offer.Node
+		if offer := v.offerOf(share); offer != nil {
 			hca = offer.take(share.Device, share.Count)
 		}
 		i := slices.IndexFunc(pools, func(other Holder) bool { return other.Pool == held.Pool })
@@ -141,6 +140,19 @@ func (v *View) takeClaim(c *claim) (holders []Holder) {
 		}
 	}
 	return holders
+}
+
+// offerOf returns nil if the share's pool is no longer published, or the user may not see it.
+func (v *View) offerOf(share allocation.Share) *Offer {
+	return v.byDRA[share.Node+"/"+share.PoolID]
+}
+
+// NodeOf returns the node of a share. The claim alone has only a shortened form of a very long name.
+func (v *View) NodeOf(share allocation.Share) string {
+	if offer := v.offerOf(share); offer != nil {
+		return offer.Node
+	}
+	return share.Node
 }
 
 // take counts shares of a device as used, and returns the device's HCA if it has just one.

@@ -42,6 +42,8 @@ type View struct {
 
 	// names has the name of each pool that is known, by its ID.
 	names map[string]string
+	// onlyNamed has the pools that the user has named, and of which the cluster shows no trace.
+	onlyNamed map[string]bool
 	// byDRA has the offers of DRA by the name of their ResourceSlice pool.
 	byDRA map[string]*Offer
 	// byPlugin has the others by pool and node.
@@ -61,11 +63,12 @@ type Class struct {
 // Look reads the offers, but not who holds them. more are pools that the user has named.
 func (r *Reader) Look(ctx context.Context, more ...string) (*View, error) {
 	v := &View{
-		Nodes:    map[string]*corev1.Node{},
-		Classes:  map[string]Class{},
-		names:    map[string]string{},
-		byDRA:    map[string]*Offer{},
-		byPlugin: map[[2]string]*Offer{},
+		Nodes:     map[string]*corev1.Node{},
+		Classes:   map[string]Class{},
+		names:     map[string]string{},
+		onlyNamed: map[string]bool{},
+		byDRA:     map[string]*Offer{},
+		byPlugin:  map[[2]string]*Offer{},
 	}
 	var configured []string
 	err := together(
@@ -80,14 +83,23 @@ func (r *Reader) Look(ctx context.Context, more ...string) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range slices.Concat(configured, more) {
+	for _, name := range configured {
 		v.know(name)
 	}
 	for _, class := range v.Classes {
 		v.know(class.Pool)
 	}
+	for _, name := range more {
+		if !v.IsPool(name) {
+			v.onlyNamed[name] = true
+			v.know(name)
+		}
+	}
 	v.nameOffers()
 	v.addPluginOffers()
+	for _, offer := range v.Offers {
+		delete(v.onlyNamed, offer.Pool)
+	}
 	slices.SortFunc(v.Offers, func(a, b *Offer) int {
 		return cmp.Or(strings.Compare(a.Pool, b.Pool), strings.Compare(a.Node, b.Node), strings.Compare(a.Through, b.Through))
 	})
@@ -115,8 +127,11 @@ func (v *View) MayBePool(name string) bool {
 	return strings.HasPrefix(name, defaultPrefix) || v.IsPool(name)
 }
 
-// Pools returns the sorted names of the pools.
-func (v *View) Pools() []string { return slices.Sorted(maps.Values(v.names)) }
+// Pools returns the sorted names of the pools that a config, a class or a node has.
+func (v *View) Pools() []string {
+	names := slices.Sorted(maps.Values(v.names))
+	return slices.DeleteFunc(names, func(name string) bool { return v.onlyNamed[name] })
+}
 
 // ServesLimits reports whether DRA serves a pool to pods that name it in "limits".
 func (v *View) ServesLimits(pool string) bool {

@@ -16,7 +16,6 @@ import (
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/cmd/kubectl-rdma/internal/cluster"
-	"github.com/rdma-shared/rdma-shared-driver/internal/allocation"
 	"github.com/rdma-shared/rdma-shared-driver/internal/brief"
 	"github.com/rdma-shared/rdma-shared-driver/internal/spelling"
 )
@@ -172,11 +171,7 @@ func (q *inquiry) claim(ctx context.Context, entry *corev1.PodResourceClaim) (*r
 
 func (q *inquiry) needsOfClaim(v *cluster.View, claim *resourceapi.ResourceClaim) (needs []need, early *Answer) {
 	if claim.Status.Allocation != nil {
-		if len(allocation.Of(claim)) > 0 && len(claim.Status.ReservedFor) >= resourceapi.ResourceClaimReservedForMaxSize {
-			summary := fmt.Sprintf("%s waits, because its claim %s has %d pods, the most that Kubernetes allows.", q.subject(), claim.Name, len(claim.Status.ReservedFor))
-			return nil, &Answer{Cause: Full, Summary: summary, Remedy: "give each pod a claim of its own, from a ResourceClaimTemplate."}
-		}
-		return nil, nil
+		return nil, q.noteAllocated(v, claim)
 	}
 	if !v.SeesClasses {
 		return nil, new(q.cannotTell("you may not read the class of its claim"))

@@ -45,6 +45,9 @@ func (q *inquiry) judge(v *cluster.View, use *cluster.Use, needs []need) Answer 
 			return q.leftToScheduler("no node fits its nodeSelector, affinity and tolerations")
 		}
 	}
+	if q.tie != nil {
+		nodes = []string{q.tie.node}
+	}
 
 	nodesOf := map[verdict][]string{}
 	blind := false

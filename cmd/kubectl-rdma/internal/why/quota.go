@@ -31,31 +31,14 @@ func (q *inquiry) refusedByQuota(what, message string) Answer {
 	}
 }
 
-// neverCreated takes the name as that of a pod that was refused, or of its controller.
-func (q *inquiry) neverCreated(ctx context.Context) (Answer, error) {
-	failure, err := q.latestWarning(ctx, func(event *corev1.Event) bool {
-		// The ReplicaSet of a Deployment, and the Job of a CronJob, have its name and one more word.
-		owner := event.InvolvedObject.Name
-		ofOwner := owner == q.name || owner[:max(strings.LastIndex(owner, "-"), 0)] == q.name
-		return event.Reason == "FailedCreate" && (ofOwner || strings.Contains(event.Message, `"`+q.name+`"`))
-	})
-	if err != nil {
-		return Answer{}, err
-	}
-	if failure != nil {
-		owner := fmt.Sprintf("%s %s/%s", failure.InvolvedObject.Kind, q.namespace, failure.InvolvedObject.Name)
-		if isQuota(failure.Message) {
-			return Answer{Cause: Quota, Summary: owner + " cannot create a pod, because a quota refuses it.", Details: []string{failure.Message}, Remedy: q.quotaRemedy()}, nil
-		}
-		return Answer{Cause: Other, Summary: owner + " cannot create a pod, for a reason other than RDMA.", Details: []string{failure.Message}, Remedy: "fix what that message names."}, nil
-	}
-
+// noSuchPod is for a name of which there is no trace. A pod that the user has tried to create leaves none.
+func (q *inquiry) noSuchPod(ctx context.Context) (Answer, error) {
 	spent, err := q.spentQuotas(ctx)
 	if err != nil {
 		return Answer{}, err
 	}
 	if len(spent) == 0 {
-		return Answer{}, fmt.Errorf("there is no pod %q in the namespace %s, and no controller of that name has failed to create one; check the name and -n", q.name, q.namespace)
+		return Answer{}, fmt.Errorf("there is no pod %q in the namespace %s, and no controller of that name has a pod or has failed to create one; check the name and -n", q.name, q.namespace)
 	}
 	summary := fmt.Sprintf("There is no pod %s/%s. A quota refuses any new pod there that asks for what is used up:", q.namespace, q.name)
 	return Answer{Cause: Quota, Summary: summary, Details: spent, Remedy: q.quotaRemedy()}, nil

@@ -100,7 +100,7 @@ func (t *trial) take(offer *cluster.Offer, a ask) verdict {
 	}
 
 	var free []*cluster.Device
-	usable, cordoned := 0, 0
+	var usable, cordoned int
 	for i := range offer.Devices {
 		switch d := &offer.Devices[i]; {
 		case d.Most < a.shares:

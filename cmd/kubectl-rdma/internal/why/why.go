@@ -4,6 +4,7 @@ package why
 import (
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -53,20 +54,35 @@ type inquiry struct {
 	pod             *corev1.Pod
 	askDriver       func(node string) *cluster.Report
 	reports         map[string]*cluster.Report
+	// tie is set if one of the pod's claims has its shares already.
+	tie *tie
 }
 
-// Ask explains a pod. If there is none of that name, it looks for a controller that has failed to create it.
-// askDriver returns nil if the driver of a node cannot be asked.
-func Ask(ctx context.Context, reader *cluster.Reader, askDriver func(node string) *cluster.Report, namespace, name string) (Answer, error) {
+// Ask explains a pod, or the pods of a controller. target is NAME or KIND/NAME, as kubectl takes it. askDriver returns
+// nil if the driver of a node cannot be asked.
+func Ask(ctx context.Context, reader *cluster.Reader, askDriver func(node string) *cluster.Report, namespace, target string) (Answer, error) {
+	kind, name := path.Split(target)
 	q := &inquiry{Reader: reader, namespace: namespace, name: name, askDriver: askDriver, reports: map[string]*cluster.Report{}}
+	if name == "" {
+		return Answer{}, fmt.Errorf("%q has no name; give POD or KIND/NAME", target)
+	}
+	if !slices.Contains([]string{"", "po/", "pod/", "pods/"}, strings.ToLower(kind)) {
+		return q.asOwner(ctx)
+	}
 	pod, err := reader.Client.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return q.neverCreated(ctx)
+		return q.asOwner(ctx)
 	}
 	if err != nil {
 		return Answer{}, err
 	}
+	return q.explain(ctx, pod)
+}
+
+// explain makes a pod the subject of the inquiry.
+func (q *inquiry) explain(ctx context.Context, pod *corev1.Pod) (Answer, error) {
 	q.pod = pod
+	q.name = pod.Name
 	switch {
 	case pod.Spec.NodeName != "":
 		return q.onNode(ctx)
@@ -172,6 +188,10 @@ func (q *inquiry) unscheduled(ctx context.Context) (Answer, error) {
 		return Answer{}, err
 	case early != nil:
 		return *early, nil
+	case q.tiedToWrongNode(view):
+		return q.cannotReachClaim(), nil
+	case len(needs) == 0 && q.tie != nil:
+		return q.withTie(q.leftToScheduler("it has its shares")), nil
 	case len(needs) == 0:
 		return q.leftToScheduler("it needs no share of a pool"), nil
 	}
@@ -179,7 +199,7 @@ func (q *inquiry) unscheduled(ctx context.Context) (Answer, error) {
 	if err != nil {
 		return Answer{}, err
 	}
-	return q.judge(view, use, needs), nil
+	return q.withTie(q.judge(view, use, needs)), nil
 }
 
 func (q *inquiry) leftToScheduler(because string) Answer {
