@@ -24,7 +24,7 @@ func (p *plugin) cordonCommand() *cobra.Command {
 		Use:               "cordon NODE HCA...",
 		Short:             "Take HCAs out of service: new containers do not get them",
 		Example:           "  kubectl rdma cordon gpu-1 mlx5_3\n  kubectl rdma cordon gpu-1 ib2 0000:5e:00.0",
-		Args:              cobra.MinimumNArgs(2),
+		Args:              withUsage(cobra.MinimumNArgs(2)),
 		ValidArgsFunction: p.completion(p.nodeThenHCAs),
 		RunE: p.connected(func(ctx context.Context, args []string) error {
 			return p.cordon(ctx, nodeName(args[0]), naming.Cordoned(strings.Join(args[1:], ",")), force)
@@ -38,7 +38,7 @@ func (p *plugin) uncordonCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "uncordon NODE [HCA...]",
 		Short:             "Put HCAs back in service; without a name, all of the node",
-		Args:              cobra.MinimumNArgs(1),
+		Args:              withUsage(cobra.MinimumNArgs(1)),
 		ValidArgsFunction: p.completion(p.nodeThenCordoned),
 		RunE: p.connected(func(ctx context.Context, args []string) error {
 			return p.uncordon(ctx, nodeName(args[0]), naming.Cordoned(strings.Join(args[1:], ",")))

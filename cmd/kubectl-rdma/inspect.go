@@ -22,7 +22,7 @@ func (p *plugin) inspectCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:               "inspect NODE",
 		Short:             "Show the running driver's own report: HCAs, pools and problems",
-		Args:              cobra.ExactArgs(1),
+		Args:              withUsage(cobra.ExactArgs(1)),
 		ValidArgsFunction: p.completion(p.nodeNames),
 		RunE:              p.connected(func(ctx context.Context, args []string) error { return p.inspect(ctx, nodeName(args[0]), through) }),
 	}

@@ -22,7 +22,7 @@ func (p *plugin) whyCommand() *cobra.Command {
 		Short:             "Say why a pod waits, and what to do",
 		Long:              "Say why a pod waits, and what to do.\n\nYou can also name the controller of the pods, such as a Job. That tells of pods that a quota refuses, too.",
 		Example:           "  kubectl rdma why train-0 -n team-a\n  kubectl rdma why job/train",
-		Args:              cobra.ExactArgs(1),
+		Args:              withUsage(cobra.ExactArgs(1)),
 		ValidArgsFunction: p.completion(p.waitingPods),
 		RunE:              p.connected(p.why),
 	}

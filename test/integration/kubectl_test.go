@@ -156,3 +156,19 @@ func TestKubectlNamesThatMatchNothing(t *testing.T) {
 		h.Contains(t, stderr, test.words)
 	}
 }
+
+func TestKubectlShowsTheUsageForWrongArguments(t *testing.T) {
+	t.Parallel()
+	kubeconfig := fakelists.Start(t, madeUpCluster(t), "")
+	for args, usage := range map[string]string{
+		"why":           "why (POD | KIND/NAME)",
+		"why job train": "why (POD | KIND/NAME)",
+		"inspect":       "inspect NODE",
+		"cordon node-1": "cordon NODE HCA...",
+		"uncordon":      "uncordon NODE [HCA...]",
+	} {
+		_, stderr, status := kubectlRDMA(t, kubeconfig, args)
+		h.Equal(t, "exit status of "+args, 1, status)
+		h.Contains(t, stderr, "usage: kubectl rdma "+usage)
+	}
+}
