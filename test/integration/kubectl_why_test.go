@@ -104,6 +104,7 @@ func TestKubectlWhyOfAController(t *testing.T) {
 		{"job/train", starting + refused("Job", "train", "10:00"), "Job default/train cannot create a pod, because a quota refuses it."},
 		{"job/train", running + refused("Job", "train", "09:59"), "No pod of default/train waits.\n  Before its newest pod was created, one was refused"},
 		{"deploy/train", refused("ReplicaSet", "train-7c9f6b", "10:00"), "ReplicaSet default/train-7c9f6b cannot create a pod"},
+		{"job/train", refused("Job", "train", "10:00"), "exceeded quota\n  It last reported this "},
 		{"job/train", refused("Job", "train-big", "10:00"), noTrace},
 		{"job/train", waiting("a", "Job", "train-2"), noTrace},
 		{"deploy/train", waiting("a", "ReplicaSet", "train-big-7c9f6b"), noTrace},

@@ -122,7 +122,7 @@ func (q *inquiry) blocked(nodesOf map[verdict][]string) Answer {
 		Unhealthy:  {"is unhealthy", inspect + " names the ports that are down."},
 		Empty:      {"is empty", inspect + " says why no HCA is in the pool."},
 		Impossible: {"can never give what it asks for", "ask for less, and create the pod again."},
-		NotOffered: {"is on no node that it may run on", "check the pod's nodeSelector and tolerations, the pool's nodeSelector, and that the driver runs there."},
+		NotOffered: {"is on no node that it may run on", "check the pod's nodeSelector and tolerations, the pool's nodeSelector, and that the driver runs there. A new pool can take a minute to appear."},
 	}[nearest.cause]
 	answer := Answer{
 		Cause:   nearest.cause,

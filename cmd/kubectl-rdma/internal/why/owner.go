@@ -6,9 +6,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/rdma-shared/rdma-shared-driver/cmd/kubectl-rdma/internal/cluster"
 )
@@ -102,6 +104,11 @@ func (q *inquiry) explainFirst(ctx context.Context, waiting []corev1.Pod) (Answe
 func (q *inquiry) cannotCreate(failure *corev1.Event) Answer {
 	owner := fmt.Sprintf("%s %s/%s", failure.InvolvedObject.Kind, q.namespace, failure.InvolvedObject.Name)
 	details := []string{failure.Message}
+	// The Event outlives its cause, as when the controller has been scaled down since. Only its age can show that.
+	if !failure.LastTimestamp.IsZero() {
+		age := duration.HumanDuration(time.Since(failure.LastTimestamp.Time))
+		details = append(details, fmt.Sprintf("It last reported this %s ago.", age))
+	}
 	if isQuota(failure.Message) {
 		return Answer{Cause: Quota, Summary: owner + " cannot create a pod, because a quota refuses it.", Details: details, Remedy: q.quotaRemedy()}
 	}
