@@ -70,7 +70,7 @@ func (g *guest) start() error {
 	args = append(args,
 		"-kernel", checkout.Cached("guest/vmlinuz"), "-initrd", checkout.Cached("guest/initramfs.cpio"),
 		// With two sockets the kernel would distrust the TSC, and each read of the emulated HPET stops both processors.
-		"-append", fmt.Sprintf("console=ttyS0 quiet mitigations=off cryptomgr.notests numa_balancing=disable tsc=reliable lab_number=%d lab_name=%s", g.number, g.name),
+		"-append", fmt.Sprintf("console=ttyS0 mitigations=off cryptomgr.notests numa_balancing=disable tsc=reliable lab_number=%d lab_name=%s", g.number, g.name),
 		"-drive", "id=root,if=none,format=raw,cache=unsafe,snapshot=on,file="+checkout.Cached("guest/disk.img"),
 		"-drive", "id=lab,if=none,format=raw,readonly=on,file="+g.file("lab.img"),
 		"-drive", "id=images,if=none,format=raw,cache=unsafe,file="+g.file("images.img"),
