@@ -34,6 +34,8 @@ type Pool struct {
 	PodLimits PodLimits
 	// SharesMax is the most shares that one request of a claim may ask for. 0 sets no cap.
 	SharesMax int
+	// Network is nil if pods get no interface from the pool.
+	Network *Network
 }
 
 // Name returns the pool's extended resource name, such as "rdma/hca".

@@ -1,6 +1,6 @@
-// Command rdma-hook raises a container's limit on locked memory.
+// Command rdma-hook raises a container's limit on locked memory, and gives its pod an interface on each RoCE HCA.
 //
-//	rdma-hook --memlock=unlimited|BYTES <state.json
+//	rdma-hook --memlock=unlimited|BYTES [--parent=NETDEV --type=macvlan|ipvlan --address=CIDR --hosts=CIDR --pods=CIDR --hca=NAME...]... <state.json
 //
 // The container runtime runs it on the host as a createRuntime hook, before the container's program starts. It takes
 // its task from its arguments and the container from the runtime, and nothing from what a pod can set.
@@ -25,10 +25,10 @@ type state struct {
 }
 
 func main() {
-	// A hook that fails stops the container, and a job that needs little memory runs well with the runtime's limit.
-	// So the exit status is 0 also when the limit cannot be set, as under a rootless runtime.
-	if err := run(hook.Parse(os.Args[1:]), os.Stdin); err != nil {
+	task := hook.Parse(os.Args[1:])
+	if err := run(task, os.Stdin); err != nil {
 		fmt.Fprintln(os.Stderr, hook.Program+":", err)
+		os.Exit(exitStatus(task, err))
 	}
 }
 
@@ -40,5 +40,26 @@ func run(task hook.Task, stdin io.Reader) error {
 	if container.Pid <= 0 {
 		return errors.New("the container's state has no pid")
 	}
-	return raiseMemlock(container, task.Memlock)
+	// A job that needs little memory runs well with the runtime's limit. So a limit that cannot be set, as under a
+	// rootless runtime, does not stop the container.
+	if err := raiseMemlock(container, task.Memlock); err != nil {
+		fmt.Fprintln(os.Stderr, hook.Program+":", err)
+	}
+	if len(task.Rails) == 0 {
+		return nil
+	}
+	return connect(container.Pid, task.Rails)
+}
+
+// exitStatus stops the container only if it would run without its interfaces.
+func exitStatus(task hook.Task, err error) int {
+	var failed *railError
+	switch {
+	case len(task.Rails) == 0:
+		return 0
+	case errors.As(err, &failed):
+		return int(failed.failure)
+	default:
+		return int(hook.Unexpected)
+	}
 }

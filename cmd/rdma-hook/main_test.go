@@ -1,9 +1,12 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -75,5 +78,14 @@ func TestAStateWithoutAProcessIsAnError(t *testing.T) {
 		if run(hook.Task{Memlock: 1}, strings.NewReader(state)) == nil {
 			t.Errorf("no error for %q", state)
 		}
+	}
+}
+
+func TestOnlyAContainerThatNeedsInterfacesIsStopped(t *testing.T) {
+	withRail := hook.Task{Rails: []hook.Rail{{}}}
+	full := errors.Join(&railError{failure: hook.BlockFull}, io.EOF)
+	got := []int{exitStatus(hook.Task{Memlock: 1}, io.EOF), exitStatus(withRail, io.EOF), exitStatus(withRail, full)}
+	if want := []int{0, 10, 12}; !slices.Equal(got, want) {
+		t.Errorf("the exit statuses are %v, and should be %v", got, want)
 	}
 }

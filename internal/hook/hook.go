@@ -1,4 +1,5 @@
-// Package hook has the arguments of rdma-hook, which the driver writes into CDI devices and the program reads.
+// Package hook has the arguments of rdma-hook, which the driver writes into CDI devices and the program reads,
+// and the exit statuses that kubectl rdma explains.
 //
 // A CDI file outlives the process that wrote it, so the program must understand the arguments of every earlier
 // version. The package links next to nothing, because the program runs at each start of a container.
@@ -6,9 +7,12 @@ package hook
 
 import (
 	"math"
+	"net/netip"
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"github.com/rdma-shared/rdma-shared-driver/internal/blocks"
 )
 
 // Program is the name of the hook, in the image and on the host.
@@ -17,39 +21,105 @@ const Program = "rdma-hook"
 // Unlimited is the kernel's value for a limit that is none.
 const Unlimited uint64 = math.MaxUint64
 
-const memlockFlag = "--memlock="
+// parentFlag begins a rail, and the flags below it describe that rail.
+const (
+	memlockFlag = "--memlock"
+	parentFlag  = "--parent"
+	typeFlag    = "--type"
+	addressFlag = "--address"
+	hostsFlag   = "--hosts"
+	podsFlag    = "--pods"
+	hcaFlag     = "--hca"
+)
 
 // Task is all that the hook is to do for one container. The zero Task is to do nothing.
 type Task struct {
 	// Memlock is the limit on locked memory that the container should have at least, in bytes.
 	Memlock uint64
+	// Rails are the interfaces that the container's pod should have.
+	Rails []Rail
+}
+
+// Rail is one interface of a pod.
+type Rail struct {
+	// Parent is the node's netdev below the interface.
+	Parent string
+	// Type is macvlan or ipvlan.
+	Type string
+	// Address is the parent's, with the length of its subnet. It lies in Hosts.
+	Address netip.Prefix
+	blocks.Range
+	// HCAs are those below the parent. There are several below a bond, and only the active one gets the GID.
+	HCAs []string
 }
 
 // Is reports whether path is that of this hook, in whichever directory.
 func Is(path string) bool { return filepath.Base(path) == Program }
 
+// IsZero reports whether there is nothing to do.
+func (t Task) IsZero() bool { return t.Memlock == 0 && len(t.Rails) == 0 }
+
 // Args returns the command line that gives the hook a task. It starts with the program's name.
 func (t Task) Args() []string {
-	memlock := strconv.FormatUint(t.Memlock, 10)
+	args := []string{Program}
+	add := func(flag, value string) { args = append(args, flag+"="+value) }
 	if t.Memlock == Unlimited {
-		memlock = "unlimited"
+		add(memlockFlag, "unlimited")
+	} else {
+		add(memlockFlag, strconv.FormatUint(t.Memlock, 10))
 	}
-	return []string{Program, memlockFlag + memlock}
+	for _, rail := range t.Rails {
+		add(parentFlag, rail.Parent)
+		add(typeFlag, rail.Type)
+		add(addressFlag, rail.Address.String())
+		add(hostsFlag, rail.Hosts.String())
+		add(podsFlag, rail.Pods.String())
+		for _, hca := range rail.HCAs {
+			add(hcaFlag, hca)
+		}
+	}
+	return args
 }
 
 // Parse returns the task of a command line. It passes over what it does not understand: in a rollback, the CDI file
 // has a later version's arguments for a moment, and an error would fail the container.
 func Parse(args []string) (task Task) {
 	for _, arg := range args {
-		value, isMemlock := strings.CutPrefix(arg, memlockFlag)
-		if !isMemlock {
-			continue
-		}
-		if value == "unlimited" {
+		flag, value, _ := strings.Cut(arg, "=")
+		switch {
+		case flag == memlockFlag && value == "unlimited":
 			task.Memlock = Unlimited
-		} else if bytes, err := strconv.ParseUint(value, 10, 64); err == nil {
-			task.Memlock = bytes
+		case flag == memlockFlag:
+			if bytes, err := strconv.ParseUint(value, 10, 64); err == nil {
+				task.Memlock = bytes
+			}
+		case flag == parentFlag:
+			task.Rails = append(task.Rails, Rail{Parent: value})
+		case len(task.Rails) > 0:
+			task.Rails[len(task.Rails)-1].set(flag, value)
 		}
 	}
 	return task
+}
+
+// set leaves a prefix that it cannot read invalid, which Complete then tells.
+func (r *Rail) set(flag, value string) {
+	switch flag {
+	case typeFlag:
+		r.Type = value
+	case addressFlag:
+		r.Address, _ = netip.ParsePrefix(value)
+	case hostsFlag:
+		r.Hosts, _ = netip.ParsePrefix(value)
+	case podsFlag:
+		r.Pods, _ = netip.ParsePrefix(value)
+	case hcaFlag:
+		r.HCAs = append(r.HCAs, value)
+	}
+}
+
+// Complete reports whether the rail has all that it takes to make an interface.
+func (r Rail) Complete() bool {
+	isIPv4 := r.Hosts.Addr().Is4() && r.Pods.Addr().Is4()
+	return isIPv4 && r.Hosts.Contains(r.Address.Addr()) && r.Size() > 0 && len(r.HCAs) > 0
 }

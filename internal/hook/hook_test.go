@@ -1,19 +1,32 @@
 package hook
 
 import (
+	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/rdma-shared/rdma-shared-driver/internal/blocks"
 )
 
 // CDI files on nodes hold these command lines, so no later version may read them in another way.
 func TestStoredCommandLines(t *testing.T) {
+	const rail = " --parent=a=b --type=ipvlan --address=192.168.10.7/24 --hosts=192.168.0.0/16 --pods=10.64.0.0/10 --hca=mlx5_0 --hca=mlx5_1"
+	bond := Rail{
+		Parent:  "a=b",
+		Type:    "ipvlan",
+		Address: netip.MustParsePrefix("192.168.10.7/24"),
+		Range:   blocks.Range{Hosts: netip.MustParsePrefix("192.168.0.0/16"), Pods: netip.MustParsePrefix("10.64.0.0/10")},
+		HCAs:    []string{"mlx5_0", "mlx5_1"},
+	}
 	for line, task := range map[string]Task{
-		"rdma-hook --memlock=unlimited": {Memlock: Unlimited},
-		"rdma-hook --memlock=16777216":  {Memlock: 16 << 20},
+		"rdma-hook --memlock=0" + rail + rail: {Rails: []Rail{bond, bond}},
+		"rdma-hook --memlock=unlimited":       {Memlock: Unlimited},
+		"rdma-hook --memlock=16777216":        {Memlock: 16 << 20},
 	} {
 		args := strings.Fields(line)
-		if got := Parse(args); got != task {
+		if got := Parse(args); !reflect.DeepEqual(got, task) {
 			t.Errorf("%s gives %+v", line, got)
 		}
 		if got := task.Args(); !slices.Equal(got, args) {
@@ -26,11 +39,12 @@ func TestWhatIsNotUnderstoodIsPassedOver(t *testing.T) {
 	for line, want := range map[string]Task{
 		"":                               {},
 		"--memlock=lots":                 {},
+		"--hca=mlx5_0":                   {},
 		"--memlock=-1":                   {},
 		"--memlock=99999999999999999999": {},
 		"--later=1 --memlock=5 more":     {Memlock: 5},
 	} {
-		if got := Parse(strings.Fields(line)); got != want {
+		if got := Parse(strings.Fields(line)); !reflect.DeepEqual(got, want) {
 			t.Errorf("%q gives %+v", line, got)
 		}
 	}

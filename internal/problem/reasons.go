@@ -39,6 +39,7 @@ var (
 	CordonUnmatched  = define("RDMACordonUnmatched", Event, "A name in the Node's cordon annotation matches no HCA.")
 	LabelsUnknown    = define("RDMALabelsUnknown", NotReady, "A pool has a `nodeSelector`, and the Node has not been read yet.")
 	GIDTableSmall    = define("RDMAGIDTableSmall", none, "A RoCE port has no room for the addresses of `rdmaHcaMax` pods.")
+	NoParent         = define("RDMANoParent", Event, "A RoCE HCA has no address within the `hosts` of its pool's `network`, so new containers do not get it.")
 	LikelyTypo       = define("RDMALikelyTypo", none, "A name under `selectors` or `exclude` matches nothing, and looks like a mistake.")
 	SlotsCapped      = define("RDMASlotsCapped", none, "A pool offers fewer shares than `rdmaHcaMax`, because of `--max-slots`.")
 	SharesNotCapped  = define("RDMASharesNotCapped", none, "A pool has `sharesMax`, which the `slots` layout cannot express.")
@@ -57,6 +58,7 @@ var (
 	PortInUse     = define("RDMAHTTPPortInUse", Event, "Another program has the port of `--http-address`. Pools are served, and metrics are not.")
 
 	HookUnusable    = define("RDMAHookUnusable", Event, "The hook cannot be copied to the host, or might not run there. Pods start without it, and only NRI gives them their `memlock`.")
+	NeedsHook       = define("RDMANetworkNeedsHook", Event|Withholds, "A pool has `network`, and there is no hook to make the interfaces. No pod gets the pool.")
 	NRIUnavailable  = define("RDMANRIUnavailable", Event, "The runtime's NRI socket does not answer, and a pool has `podLimits` or a `memlock` that the hook does not give. Pods start without them.")
 	PodLimitsNotSet = define("RDMAPodLimitsNotSet", Event, "A pool has `podLimits`, but they cannot be set on this node, or for one pod. Pods start all the same.")
 	MemlockMissed   = define("RDMAMemlockMissed", Event, "A container may lack its pool's `memlock`. It has no hook, and started while NRI was away, or while the kubelet did not tell its pools.")

@@ -8,10 +8,11 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
 )
 
-// Values of Rejection.Selector that are no key of a config.
+// Values of Rejection.Selector that are no selector.
 const (
 	IsolatedCheck api.Selector = "isolated"
 	CordonCheck   api.Selector = "cordon"
+	NetworkCheck  api.Selector = "network"
 	// ExcludePrefix comes before the key of a selector under exclude.
 	ExcludePrefix = "exclude."
 )
@@ -19,8 +20,8 @@ const (
 // Rejection is why an HCA is not in a pool: the first check that it failed.
 type Rejection struct {
 	HCA string `json:"hca"`
-	// Selector is a selector's key, such a key with "exclude." in front, "isolated", "uverbs", "cordon" or
-	// "periodicUpdateInterval".
+	// Selector is a selector's key, such a key with "exclude." in front, "isolated", "uverbs", "cordon",
+	// "network" or "periodicUpdateInterval".
 	Selector api.Selector `json:"selector"`
 	Wanted   []string     `json:"wanted"`
 	Actual   []string     `json:"actual"`

@@ -39,6 +39,7 @@ type Pool struct {
 	PodLimits   api.PodLimits `json:"podLimits,omitzero"`
 	SharesMax   int           `json:"sharesMax,omitempty"`
 	PerHCA      bool          `json:"perHCA,omitempty"`
+	Network     *Network      `json:"network,omitempty"`
 	Healthy     bool          `json:"healthy"`
 	Empty       string        `json:"empty"`
 	HCAs        []string      `json:"hcas"`
@@ -46,6 +47,22 @@ type Pool struct {
 	Rejected    []Rejection   `json:"rejected"`
 	Unmatched   []Unmatched   `json:"unmatched,omitempty"`
 	ActivePorts int           `json:"-"`
+}
+
+// Network is what a pool's key network gives pods on this node.
+type Network struct {
+	Type api.NetworkType `json:"type"`
+	// Rails has an entry for each RoCE member.
+	Rails []Rail `json:"rails"`
+}
+
+// Rail is where pods get their interfaces on one HCA.
+type Rail struct {
+	HCA    string `json:"hca"`
+	Parent string `json:"parent"`
+	// Address is the parent's, and Block has the addresses that it stands for.
+	Address string `json:"address"`
+	Block   string `json:"block"`
 }
 
 // Offer is what a front end makes of a pool.

@@ -74,6 +74,11 @@ func (p Pool) writeText(out io.Writer, roots map[string]string) {
 			fmt.Fprintf(out, "  + %s: no pcieRoot, since sysfs has it below no PCIe root; a claim that matches on that cannot get it\n", hca)
 		}
 	}
+	if p.Network != nil {
+		for _, rail := range p.Network.Rails {
+			fmt.Fprintf(out, "  %s: pods get a %s on %s (%s), with an address of %s\n", rail.HCA, p.Network.Type, rail.Parent, rail.Address, rail.Block)
+		}
+	}
 	for _, rejection := range p.Rejected {
 		fmt.Fprintf(out, "  - %s\n", rejection)
 	}

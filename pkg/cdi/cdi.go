@@ -26,8 +26,9 @@ func (k Kind) Name(p *pool.Pool, hca *host.HCA, access api.Access) string {
 }
 
 // Write makes the kind's file in dir define the pools. The file outlives the process, for containers that restart.
+// It names no hook, and so leaves out the pools whose pods get interfaces.
 func (k Kind) Write(dir string, pools []pool.Pool) error {
-	return cdispec.OfPools(string(k), pools).Write(dir)
+	return cdispec.OfPools(string(k), pools).WithHook("").Write(dir)
 }
 
 // WriteOriginal defines the names of k8s-rdma-shared-dev-plugin, nvidia.com/net-rdma=<PCI address>, which the

@@ -150,6 +150,7 @@ func (r *reader) pool(item field) api.Pool {
 	pool := r.poolValues(keys)
 	pool.Selectors = r.selectors(item, keys[selectorsKey], keys[devicesKey])
 	pool.Exclude = r.exclude(keys[excludeKey])
+	pool.Network = r.network(keys[networkKey], pool.RdmaHcaMax)
 	if pool.ResourceName == "" {
 		r.fail(item, "resourceName is missing", "name the pool")
 	}

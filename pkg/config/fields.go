@@ -63,6 +63,8 @@ type reader struct {
 	name     string
 	errs     []error
 	warnings []problem.Problem
+	// ranges are the different entries of network.addresses so far, of all pools.
+	ranges []placedRange
 }
 
 func (r *reader) locate(f field, message string) string {
@@ -117,6 +119,15 @@ func (r *reader) mapping(f field, known []string) (values map[string]field, unkn
 		}
 	}
 	return values, unknown
+}
+
+// strictMapping is mapping for a place where an unknown key is an error.
+func (r *reader) strictMapping(f field, known ...string) map[string]field {
+	values, unknown := r.mapping(f, known)
+	for _, key := range unknown {
+		r.fail(key, "the key "+key.describe()+" is unknown here", "use "+strings.Join(known, " or "))
+	}
+	return values
 }
 
 // text returns a scalar as it was typed, whatever type YAML would give it.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/test/generated"
 )
 
@@ -36,6 +37,30 @@ func objectOf(keys []key) schema {
 	return object
 }
 
+// networkSchema also allows one entry in place of the list of addresses, as the driver does.
+func networkSchema() schema {
+	ipv4Range := schema{Type: []string{"string"}, Pattern: `^\s*(\d{1,3}\.){3}\d{1,3}/\d{1,2}\s*$`}
+	entry := schema{
+		Type:       []string{"object"},
+		Properties: map[string]schema{hostsKey: ipv4Range, podsKey: ipv4Range},
+		Required:   []string{hostsKey, podsKey},
+		Keys:       &schema{Enum: []string{hostsKey, podsKey}},
+	}
+	addresses := entry
+	addresses.Type = []string{"array", "object"}
+	addresses.MinItems = 1
+	addresses.Items = &entry
+	return schema{
+		Type: []string{"object"},
+		Properties: map[string]schema{
+			typeKey:      word(api.Macvlan, []api.NetworkType{api.Macvlan, api.IPvlan}).schema,
+			addressesKey: addresses,
+		},
+		Required: []string{addressesKey},
+		Keys:     &schema{Enum: []string{typeKey, addressesKey}},
+	}
+}
+
 // configSchema allows unknown keys, which the chart's notes list, and a string, into which no schema can look.
 func configSchema() schema {
 	selectors := schema{Type: []string{"object", "null"}, Properties: map[string]schema{}}
@@ -52,6 +77,7 @@ func configSchema() schema {
 	pool.Properties[selectorsKey] = selectors
 	pool.Properties[excludeKey] = exclude
 	pool.Properties[devicesKey] = listOf("")
+	pool.Properties[networkKey] = networkSchema()
 	config := objectOf(topKeys)
 	config.Properties[configListKey] = schema{Type: []string{"array"}, MinItems: 1, MaxItems: maxPools, Items: &pool}
 	config.Required = []string{configListKey}

@@ -21,6 +21,7 @@ const (
 	memlockKey      = "memlock"
 	podLimitsKey    = "podLimits"
 	sharesMaxKey    = "sharesMax"
+	networkKey      = "network"
 	maxSharesKey    = "maxSharesPerRequest"
 )
 
@@ -31,7 +32,7 @@ var (
 		"resourcePrefix", "resourceName", "rdmaHcaMax",
 		devicesKey, selectorsKey, excludeKey, nodeSelectorKey, "optional", "minActiveHCAs",
 		"access", "requireActive", maxSharesKey, "perHCA",
-		memlockKey, podLimitsKey, sharesMaxKey,
+		memlockKey, podLimitsKey, sharesMaxKey, networkKey,
 	}
 	selectorNames = namesOfSelectors()
 )
@@ -49,7 +50,7 @@ func (r *reader) topValues(keys map[string]field) api.Config {
 	return api.Config{PeriodicUpdateInterval: time.Duration(min(seconds, math.MaxInt32)) * time.Second}
 }
 
-// poolValues reads all of a pool but its selectors and exclude.
+// poolValues reads all of a pool but its selectors, exclude and network.
 func (r *reader) poolValues(keys map[string]field) api.Pool {
 	return api.Pool{
 		ResourcePrefix:      cmp.Or(r.text(keys["resourcePrefix"]), "rdma"),

@@ -127,6 +127,11 @@ var poolKeys = []key{
 		doc:   "DRA, in the `capacity` layout: the most `shares` that [one request may ask for](tenants.md#cap-the-shares-of-one-claim).",
 		value: upperBound(maxShares),
 	},
+	{
+		name: networkKey,
+		doc: "`{type: macvlan, addresses: [{hosts: 192.168.0.0/16, pods: 10.64.0.0/10}]}`: a share brings [an interface and an address](network.md) " +
+			"on each RoCE HCA. `type` may be left out, or be `ipvlan`.",
+	},
 }
 
 const (

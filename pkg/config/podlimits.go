@@ -18,10 +18,7 @@ func (r *reader) podLimits(f field) api.PodLimits {
 	if f.Node == nil {
 		return api.PodLimits{}
 	}
-	values, unknown := r.mapping(f, []string{handlesKey, objectsKey})
-	for _, key := range unknown {
-		r.fail(key, "the key "+key.describe()+" is unknown here", "use "+handlesKey+" or "+objectsKey)
-	}
+	values := r.strictMapping(f, handlesKey, objectsKey)
 	return api.PodLimits{Handles: r.limit(values[handlesKey], maxPodLimit), Objects: r.limit(values[objectsKey], maxPodLimit)}
 }
 

@@ -9,6 +9,7 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
+	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/cdi"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
 )
@@ -29,18 +30,32 @@ type listing struct {
 
 // offer needs mu to be held.
 func (ps *Plugins) offer(p *pool.Pool) offer {
-	o := offer{listing: listing{shares: p.Shares(), health: ps.health(p)}}
+	o := offer{listing: listing{shares: ps.Offered(p), health: ps.health(p)}}
 	switch {
 	case ps.awaitsNode:
 		o.refusal = status.Error(codes.Unavailable, errAwaitsNode.Error())
 	case p.Empty != "":
 		o.refusal = status.Errorf(codes.FailedPrecondition, "pool %s is empty: %s", p.Name(), p.Empty)
+	case ps.lacksCDI(p):
+		o.refusal = status.Error(codes.FailedPrecondition, needsCDI(p).String())
 	case ps.UseCDI:
 		o.grant = grantByCDI(p)
 	default:
 		o.grant = grantNodes(p)
 	}
 	return o
+}
+
+// lacksCDI reports whether the pods of a pool would start without their interfaces.
+func (ps *Plugins) lacksCDI(p *pool.Pool) bool { return !ps.UseCDI && len(p.Rails()) > 0 }
+
+func needsCDI(p *pool.Pool) problem.Problem {
+	return problem.Problem{
+		Reason:  problem.NeedsHook,
+		Pool:    p.Name(),
+		Message: "pool " + p.Name() + " offers nothing, because its network needs the hook, which comes only through CDI",
+		Remedy:  "set cdi.enabled=true in the chart, or pass --use-cdi",
+	}
 }
 
 // health is Unhealthy whenever Allocate would fail, also without ReportHealth. The kubelet fails a pod for good

@@ -35,7 +35,7 @@ type Plugins struct {
 	Metrics      *metrics.Metrics
 	// Turn, if set, says when another process writes the CDI files.
 	Turn *writer.Turn
-	// Hook, if set, keeps the program on the host that gives containers their memlock. It needs UseCDI.
+	// Hook, if set, keeps the program on the host that gives containers their memlock and interfaces. It needs UseCDI.
 	Hook *hookfile.Installer
 	// Placeholders makes plugins that never take a socket from a running process.
 	Placeholders bool
@@ -87,12 +87,18 @@ func Omitted(state *pool.State) (problems []problem.Problem) {
 
 // Problems returns what keeps the plugins from serving state.
 func (ps *Plugins) Problems(state *pool.State) []problem.Problem {
-	return append(Omitted(state), ps.keeper().Problems()...)
+	problems := append(Omitted(state), ps.keeper().Problems()...)
+	for i := range state.Pools {
+		if p := &state.Pools[i]; !p.PerHCA && ps.lacksCDI(p) {
+			problems = append(problems, needsCDI(p))
+		}
+	}
+	return problems
 }
 
 // Offered returns how many of a pool's shares the kubelet is told of.
-func (*Plugins) Offered(p *pool.Pool) int {
-	if p.PerHCA {
+func (ps *Plugins) Offered(p *pool.Pool) int {
+	if p.PerHCA || ps.lacksCDI(p) {
 		return 0
 	}
 	return p.Shares()

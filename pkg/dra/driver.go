@@ -38,7 +38,7 @@ type Options struct {
 	Metrics *metrics.Metrics
 	// Turn, if set, says when another process writes the CDI file and the slices.
 	Turn *writer.Turn
-	// Hook, if set, keeps the program on the host that gives containers their memlock.
+	// Hook, if set, keeps the program on the host that gives containers their memlock and interfaces.
 	Hook *hookfile.Installer
 	// Node, if set, follows the owner of the slices. Without it the Node is read once.
 	Node *node.Source

@@ -112,6 +112,9 @@ func find(state *pool.State, node string, result resourceapi.DeviceRequestAlloca
 		// A claim that holds a cordoned HCA is prepared again when the kubelet restarts, and its pod must go on.
 		hcas := p.Matched()
 		if i := slices.IndexFunc(hcas, func(h *host.HCA) bool { return h.ID == result.Device }); i >= 0 && p.PerHCA {
+			if p.LacksParent(hcas[i]) {
+				return nil, nil, fmt.Errorf("pool %s can make no interface on %s of node %s, which has no address within network's hosts", p.Name(), hcas[i].Name, node)
+			}
 			return p, hcas[i], nil
 		}
 		return nil, nil, fmt.Errorf("pool %s has no device %q on node %s", p.Name(), result.Device, node)

@@ -3,6 +3,7 @@ package host
 
 import (
 	"io/fs"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -34,6 +35,14 @@ type HCA struct {
 	Isolated string `json:"isolated,omitempty"`
 	// SubnetManagement names the devices, such as smi0, whose umad and issm nodes are among this HCA's.
 	SubnetManagement []string `json:"subnetManagement,omitempty"`
+	// Addresses are those of the netdevs that can be the parent of a pod's interface. Only a RoCE HCA has any.
+	Addresses []Address `json:"addresses,omitempty"`
+}
+
+// Address is an IPv4 address of a netdev, with the length of its subnet's prefix.
+type Address struct {
+	Netdev string       `json:"netdev"`
+	Prefix netip.Prefix `json:"prefix"`
 }
 
 // Function is the PCI function of an HCA, or of the netdev under a virtual one.
@@ -88,6 +97,11 @@ type Node struct {
 
 // Active reports whether the port carries traffic.
 func (p Port) Active() bool { return strings.HasPrefix(p.State, "ACTIVE") }
+
+// IsRoCE reports whether the HCA takes its GIDs from the addresses of its netdevs. iWARP is on Ethernet too, but has one fixed GID.
+func (h *HCA) IsRoCE() bool {
+	return slices.ContainsFunc(h.Ports, func(port Port) bool { return port.LinkLayer == "Ethernet" && port.GIDs != 1 })
+}
 
 // NetdevNames returns the names of the HCA's netdevs that have one of the roles.
 func (h *HCA) NetdevNames(roles ...Role) (names []string) {

@@ -28,9 +28,10 @@ func (f *filter) decide(verdict bpf.RetConstant, test bpf.JumpTest, value uint32
 func dropPodLinks() []bpf.Instruction {
 	var f filter
 
-	// A bridge reports on its ports in messages of its own family, in which a veth looks like hardware.
-	// The family is the first byte after the netlink header.
+	// The family is the first byte after the netlink header. Only the events of addresses have AF_INET.
 	f.do(bpf.LoadAbsolute{Off: unix.SizeofNlMsghdr, Size: 1})
+	f.decide(keepEvent, bpf.JumpEqual, unix.AF_INET)
+	// A bridge reports on its ports in messages of its own family, in which a veth looks like hardware.
 	f.decide(dropEvent, bpf.JumpNotEqual, unix.AF_UNSPEC)
 
 	// This extension looks for the attribute of type X from the offset A on. It puts the attribute's offset in A,

@@ -54,7 +54,7 @@ func subscribe() (*nl.NetlinkSocket, error) {
 	for _, i := range program {
 		filter = append(filter, unix.SockFilter{Code: i.Op, Jt: i.Jt, Jf: i.Jf, K: i.K})
 	}
-	socket, err := nl.Subscribe(unix.NETLINK_ROUTE, unix.RTNLGRP_LINK)
+	socket, err := nl.Subscribe(unix.NETLINK_ROUTE, unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR)
 	if err != nil {
 		return nil, err
 	}
@@ -68,21 +68,29 @@ func subscribe() (*nl.NetlinkSocket, error) {
 	return socket, nil
 }
 
-// matters reports whether a link event can concern an HCA. The links that pods make all day cannot.
+// matters reports whether an event can concern an HCA. The links that pods make all day cannot, nor can the addresses of Services.
 func matters(message syscall.NetlinkMessage, host *Host) bool {
+	if message.Header.Type == unix.RTM_NEWADDR || message.Header.Type == unix.RTM_DELADDR {
+		link, err := netlink.LinkByIndex(int(nl.DeserializeIfAddrmsg(message.Data).Index))
+		// A link that is gone raises an event of its own.
+		return err == nil && hasNetdev(host, link.Attrs().Name)
+	}
 	link, err := netlink.LinkDeserialize((*unix.NlMsghdr)(&message.Header), message.Data)
 	if err != nil || slices.Contains([]string{"device", "ipoib", "bond", "team", "vlan"}, link.Type()) {
 		return true
 	}
+	return hasNetdev(host, link.Attrs().Name)
+}
+
+func hasNetdev(host *Host, name string) bool {
 	return host != nil && slices.ContainsFunc(host.HCAs, func(hca HCA) bool {
-		return slices.Contains(hca.NetdevNames(RoleOwn, RoleStacked), link.Attrs().Name)
+		return slices.Contains(hca.NetdevNames(RoleOwn, RoleStacked), name)
 	})
 }
 
 // SetLinkUp sets a netdev up. It does nothing for a copied tree, whose netdevs are not this machine's.
 func SetLinkUp(root, name string) error {
-	var stat unix.Statfs_t
-	if unix.Statfs(filepath.Join(root, "sys"), &stat) != nil || stat.Type != unix.SYSFS_MAGIC {
+	if !isThisMachine(root) {
 		return nil
 	}
 	link, err := netlink.LinkByName(name)
@@ -93,4 +101,10 @@ func SetLinkUp(root, name string) error {
 		return fmt.Errorf("set %s up: %w", name, err)
 	}
 	return nil
+}
+
+// isThisMachine reports whether root has a real sysfs, and not a copy.
+func isThisMachine(root string) bool {
+	var stat unix.Statfs_t
+	return unix.Statfs(filepath.Join(root, "sys"), &stat) == nil && stat.Type == unix.SYSFS_MAGIC
 }

@@ -66,6 +66,7 @@ func (s *scanner) scan() *Host {
 	s.markNVSwitchManagement()
 	assignIDs(s.host.HCAs)
 	s.addNodes()
+	s.addAddresses()
 
 	if len(s.host.HCAs) == 0 {
 		s.explainNoHCA()

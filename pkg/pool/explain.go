@@ -23,6 +23,8 @@ func (r *resolver) whyEmpty(p *Pool) (reason, remedy string) {
 	case len(p.Cordoned) > 0 && p.PerHCA:
 		// Its devices stay, with a taint.
 		return "", ""
+	case len(p.Parentless) > 0:
+		return wording.ListFunc(len(p.Parentless), func(i int) string { return withoutParent(p.Parentless[i]) }), giveParent
 	case len(p.Cordoned) > 0:
 		return "all its HCAs are cordoned", uncordon
 	default:

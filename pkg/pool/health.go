@@ -14,6 +14,9 @@ func (p *Pool) Healthy() bool {
 	if p.PerHCA && slices.ContainsFunc(p.HCAs, func(hca *host.HCA) bool { return p.Only(hca).Unhealthy() != "" }) {
 		return false
 	}
+	if p.PerHCA && len(p.Parentless) > 0 {
+		return false
+	}
 	return p.Empty == "" && len(p.HCAs) > 0 && p.Unhealthy() == ""
 }
 
@@ -32,7 +35,7 @@ func (p *Pool) Unhealthy() string {
 // shortfall says why the pool fails its minActiveHCAs, or returns "".
 func (p *Pool) shortfall() string {
 	if p.MinActiveHCAs == 0 {
-		return p.wholeShortfall
+		return p.inheritedFault
 	}
 	active := 0
 	for _, hca := range p.HCAs {
@@ -52,7 +55,10 @@ func (p *Pool) shortfall() string {
 	for _, hca := range p.Cordoned {
 		causes = append(causes, hca.Name+" is cordoned")
 	}
-	if matched := len(p.HCAs) + len(p.Cordoned) + len(p.Lost); matched < p.MinActiveHCAs {
+	for _, hca := range p.Parentless {
+		causes = append(causes, withoutParent(hca))
+	}
+	if matched := len(p.Matched()) + len(p.Lost); matched < p.MinActiveHCAs {
 		causes = append(causes, fmt.Sprintf("the pool matches only %d", matched))
 	}
 	return fmt.Sprintf("minActiveHCAs is %d, and the HCAs with an ACTIVE port are %d: %s", p.MinActiveHCAs, active, wording.List(causes))

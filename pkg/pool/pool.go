@@ -40,22 +40,24 @@ type Pool struct {
 	HCAs     []*host.HCA
 	Rejected []Rejection
 	// Cordoned are the HCAs that match, but are out of service. They are among the rejected too.
-	Cordoned  []*host.HCA
-	Unmatched []Unmatched
+	Cordoned []*host.HCA
+	// Parentless are the HCAs that match, but on which the pool's network can make no interface. They are rejected too.
+	Parentless []*host.HCA
+	Unmatched  []Unmatched
 	// Lost are the IDs of fixed members that are not there now.
 	Lost []string
 	// Empty says why the pool offers nothing. It is "" if the pool has shares to offer.
 	Empty string
 
-	// wholeShortfall is set by Only if the whole pool has fewer active HCAs than it needs.
-	wholeShortfall string
+	// inheritedFault is set by Only, if the HCA has no parent or the whole pool has fewer active HCAs than it needs.
+	inheritedFault string
 }
 
 // Rejection is why an HCA is not in a pool: the first check that it failed.
 type Rejection struct {
 	HCA string `json:"hca"`
-	// Selector is a selector's key, such a key with "exclude." in front, "isolated", "uverbs", "cordon" or
-	// "periodicUpdateInterval".
+	// Selector is a selector's key, such a key with "exclude." in front, "isolated", "uverbs", "cordon",
+	// "network" or "periodicUpdateInterval".
 	Selector api.Selector `json:"selector"`
 	Wanted   []string     `json:"wanted"`
 	Actual   []string     `json:"actual"`
@@ -113,12 +115,12 @@ func (p *Pool) HCANames() []string {
 	return names
 }
 
-// Matched returns the members and the cordoned HCAs.
-func (p *Pool) Matched() []*host.HCA { return slices.Concat(p.HCAs, p.Cordoned) }
+// Matched returns the members, and the HCAs that would be members but for a cordon or a missing parent.
+func (p *Pool) Matched() []*host.HCA { return slices.Concat(p.HCAs, p.Cordoned, p.Parentless) }
 
 // Only returns the pool as if hca were its one member. minActiveHCAs is still judged on the whole pool.
 func (p *Pool) Only(hca *host.HCA) *Pool {
-	only := &Pool{Pool: p.Pool, HCAs: []*host.HCA{hca}, Empty: p.Empty, wholeShortfall: p.shortfall()}
+	only := &Pool{Pool: p.Pool, HCAs: []*host.HCA{hca}, Empty: p.Empty, inheritedFault: p.ownFault(hca)}
 	only.MinActiveHCAs = 0
 	return only
 }

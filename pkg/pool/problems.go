@@ -81,12 +81,12 @@ func gidProblems(p *Pool) []problem.Problem {
 	for _, hca := range p.HCAs {
 		for _, port := range hca.Ports {
 			// iWARP has one GID, and needs no more.
-			if port.GIDs > 1 && (tightest.GIDs == 0 || podsInGIDs(port) < podsInGIDs(tightest)) {
+			if port.GIDs > 1 && (tightest.GIDs == 0 || p.podsInGIDs(port) < p.podsInGIDs(tightest)) {
 				tightest = port
 			}
 		}
 	}
-	room := podsInGIDs(tightest)
+	room := p.podsInGIDs(tightest)
 	if tightest.GIDs == 0 || p.RdmaHcaMax <= room {
 		return nil
 	}
@@ -96,14 +96,19 @@ func gidProblems(p *Pool) []problem.Problem {
 }
 
 // podsInGIDs returns how many macvlan pods a port's GID table holds. The port reserves one GID for each RoCE version,
-// and every address takes as many. A pod has two: its own, and the link-local one that IPv6 adds.
-func podsInGIDs(port host.Port) int {
-	const addressesOfAPod = 2
+// and every address takes as many. A pod has its own and, unless the pool's network has made the interface, the
+// link-local one that IPv6 adds.
+func (p *Pool) podsInGIDs(port host.Port) int {
 	versions := 2
 	if port.OnlyRoCEv2 {
 		versions = 1
 	}
-	return (port.GIDs - versions) / (addressesOfAPod * versions)
+	addresses := (port.GIDs - versions) / versions
+	if p.Network != nil {
+		// The parent is known to have one address.
+		return max(addresses-1, 0)
+	}
+	return addresses / 2
 }
 
 func fabricOf(hca *host.HCA) string {

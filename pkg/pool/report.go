@@ -45,6 +45,7 @@ func (s *State) Report(findings report.Findings) *report.Report {
 			PodLimits:    p.PodLimits,
 			SharesMax:    p.SharesMax,
 			PerHCA:       p.PerHCA,
+			Network:      p.reportNetwork(),
 			Healthy:      p.Healthy() && !withheld[p.Name()],
 			Empty:        p.Empty,
 			HCAs:         p.HCANames(),

@@ -19,6 +19,8 @@ type Node struct {
 	Labels map[string]string
 	// Cordon is the value of the annotation api.Cordon.
 	Cordon string
+	// CordonNotes is the value of the annotation that says why and when HCAs were cordoned.
+	CordonNotes string
 }
 
 // Resolve is ResolveOn for a Node that is not known.
@@ -142,6 +144,9 @@ func (r *resolver) pool(spec api.Pool) Pool {
 		case r.cordoned[c.HCA]:
 			pool.Cordoned = append(pool.Cordoned, c.HCA)
 			pool.Rejected = append(pool.Rejected, Rejection{c.Name, cordonCheck, []string{"an HCA in service"}, []string{"a cordoned one"}})
+		case pool.LacksParent(c.HCA):
+			pool.Parentless = append(pool.Parentless, c.HCA)
+			pool.Rejected = append(pool.Rejected, pool.rejectParentless(c.HCA))
 		default:
 			pool.HCAs = append(pool.HCAs, c.HCA)
 		}
@@ -180,6 +185,7 @@ func (r *resolver) add(pool Pool) {
 	} else {
 		r.Problems = append(r.Problems, r.poolProblems(&pool)...)
 	}
+	r.Problems = append(r.Problems, parentProblems(&pool)...)
 	r.Pools = append(r.Pools, pool)
 }
 

@@ -241,3 +241,8 @@ func (h *Host) Remove(names ...string) {
 func (h *Host) SetState(hca, state string) {
 	h.Write("/sys/class/infiniband/"+hca+"/ports/1/state", state)
 }
+
+// SetAddresses gives a netdev addresses such as 192.168.10.7/24, as a capture holds them.
+func (h *Host) SetAddresses(netdev string, addresses ...string) {
+	h.Write("/addresses/"+netdev, strings.Join(addresses, "\n"))
+}

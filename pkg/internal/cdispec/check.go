@@ -2,6 +2,7 @@ package cdispec
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -36,6 +37,9 @@ func (k *Keeper) resolves(kind, name string) error {
 	for _, file := range k.files.Get() {
 		if file.kind != kind || file.pools[name] == "" {
 			continue
+		}
+		if file.withheld[name] {
+			return errors.New(k.hookProblem(file.pools[name]).String())
 		}
 		found, err := file.compare(k.Dir)
 		if err != nil {

@@ -13,6 +13,7 @@ import (
 
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
+	"github.com/rdma-shared/rdma-shared-driver/internal/hook"
 	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
 )
 
@@ -87,7 +88,11 @@ func (f *File) definitions(data []byte) map[string]specs.Spec {
 	spec := f.parse(data)
 	defined := map[string]specs.Spec{}
 	for _, device := range spec.Devices {
+		rails := writtenTask(device).Rails
 		device.ContainerEdits.Hooks = withoutOurs(device.ContainerEdits.Hooks)
+		if len(rails) > 0 {
+			device.ContainerEdits.Hooks = append(device.ContainerEdits.Hooks, hookFor(hook.Program, hook.Task{Rails: rails}))
+		}
 		// The edits of the spec itself come with each of its devices.
 		defined[device.Name] = specs.Spec{ContainerEdits: spec.ContainerEdits, Devices: []specs.Device{device}}
 	}

@@ -1,23 +1,52 @@
 package cdispec
 
 import (
+	"slices"
+
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
+	"github.com/rdma-shared/rdma-shared-driver/internal/blocks"
 	"github.com/rdma-shared/rdma-shared-driver/internal/hook"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
 )
 
+// hookTimeout, in seconds, is far longer than all the waits of a hook that makes interfaces.
+const hookTimeout = 90
+
 // taskOf returns what the hook is to do for a container with a share of a pool.
 func taskOf(p *pool.Pool) hook.Task {
+	return hook.Task{Memlock: memlockOf(p), Rails: railsOf(p)}
+}
+
+func memlockOf(p *pool.Pool) uint64 {
 	switch p.Memlock {
 	case api.MemlockInherit:
-		return hook.Task{}
+		return 0
 	case api.MemlockUnlimited:
-		return hook.Task{Memlock: hook.Unlimited}
+		return hook.Unlimited
 	default:
-		return hook.Task{Memlock: uint64(p.Memlock)}
+		return uint64(p.Memlock)
 	}
+}
+
+// railsOf has one rail for the HCAs below one bond.
+func railsOf(p *pool.Pool) (rails []hook.Rail) {
+	for _, rail := range p.Rails() {
+		i := slices.IndexFunc(rails, func(earlier hook.Rail) bool { return earlier.Parent == rail.Parent.Netdev })
+		if i >= 0 {
+			rails[i].HCAs = append(rails[i].HCAs, rail.HCA)
+			continue
+		}
+		rails = append(rails, hook.Rail{
+			Parent:  rail.Parent.Netdev,
+			Type:    string(p.Network.Type),
+			Address: rail.Parent.Prefix,
+			Range:   blocks.Range(rail.Range),
+			HCAs:    []string{rail.HCA},
+		})
+	}
+	return rails
 }
 
 // writtenTask returns what the hook does for a device that was read from a file.
@@ -43,25 +72,41 @@ func withoutOurs(hooks []*specs.Hook) (others []*specs.Hook) {
 
 func (f *File) needsHook() bool {
 	for _, task := range f.tasks {
-		if task != (hook.Task{}) {
+		if !task.IsZero() {
 			return true
 		}
 	}
 	return false
 }
 
-// withHook returns the file in which each device with a task runs the hook at path. If path is "", none does.
-func (f *File) withHook(path string) *File {
-	if path == "" || f.data == nil {
+// WithHook returns the file in which each device with a task runs the hook at path. If path is "", none does, and
+// the devices that come with interfaces are left out: no container may run without those.
+func (f *File) WithHook(path string) *File {
+	if !f.needsHook() || f.data == nil {
 		return f
 	}
-	spec := f.parse(f.data)
-	for i, device := range spec.Devices {
-		if task := f.tasks[device.Name]; task != (hook.Task{}) {
-			spec.Devices[i].ContainerEdits.Hooks = []*specs.Hook{{HookName: "createRuntime", Path: path, Args: task.Args()}}
-		}
-	}
 	hooked := *f
-	hooked.data, hooked.err = encode(&spec)
+	hooked.withheld = map[string]bool{}
+	var devices []specs.Device
+	for _, device := range f.parse(f.data).Devices {
+		task := f.tasks[device.Name]
+		if path == "" && len(task.Rails) > 0 {
+			hooked.withheld[device.Name] = true
+			continue
+		}
+		if path != "" && !task.IsZero() {
+			device.ContainerEdits.Hooks = []*specs.Hook{hookFor(path, task)}
+		}
+		devices = append(devices, device)
+	}
+	hooked.define(devices)
 	return &hooked
+}
+
+func hookFor(path string, task hook.Task) *specs.Hook {
+	h := &specs.Hook{HookName: "createRuntime", Path: path, Args: task.Args()}
+	if len(task.Rails) > 0 {
+		h.Timeout = new(hookTimeout)
+	}
+	return h
 }

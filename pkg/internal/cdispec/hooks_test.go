@@ -69,8 +69,8 @@ func TestEachDeviceHasTheHookOfItsPool(t *testing.T) {
 		"resourceName: free",
 		"resourceName: plain, memlock: inherit",
 		"resourceName: rails, memlock: 16Mi, perHCA: true, devices: [ib0, ib1]"))
-	checkHooks(t, file.withHook(testHook), "unlimited", "", "16777216", "16777216", "16777216")
-	checkHooks(t, file.withHook(""), "", "", "", "", "")
+	checkHooks(t, file.WithHook(testHook), "unlimited", "", "16777216", "16777216", "16777216")
+	checkHooks(t, file.WithHook(""), "", "", "", "", "")
 }
 
 func TestTheOriginalsNamesGetTheMostGenerousMemlock(t *testing.T) {
@@ -79,21 +79,21 @@ func TestTheOriginalsNamesGetTheMostGenerousMemlock(t *testing.T) {
 		"resourceName: large, devices: [ib0, ib1], memlock: 1Gi, access: verbs",
 		"resourceName: small, devices: [ib1], memlock: 16Mi",
 		"resourceName: plain, memlock: inherit"))
-	checkHooks(t, file.withHook(testHook), "unlimited", "1073741824", "")
+	checkHooks(t, file.WithHook(testHook), "unlimited", "1073741824", "")
 }
 
 func TestAProvisionalFileKeepsEachNamesHook(t *testing.T) {
 	earlier := OfPools(testKind, poolsOf(t, "resourceName: a, memlock: 16Mi", "resourceName: b, memlock: inherit"))
-	dir := write(t, earlier.withHook("/elsewhere/rdma-hook"))
+	dir := write(t, earlier.WithHook("/elsewhere/rdma-hook"))
 	possible := OfPools(testKind, poolsOf(t, "resourceName: a", "resourceName: b"))
 	provisional := possible.Provisional(dir)
-	checkHooks(t, provisional.withHook(testHook), "16777216", "")
-	checkHooks(t, provisional.withHook(""), "", "")
+	checkHooks(t, provisional.WithHook(testHook), "16777216", "")
+	checkHooks(t, provisional.WithHook(""), "", "")
 }
 
 func TestOnlyMemlockIsPassedOver(t *testing.T) {
 	plain := OfPools(testKind, poolsOf(t, "resourceName: a"))
-	wanted := plain.withHook(testHook)
+	wanted := plain.WithHook(testHook)
 	edited := func(old, replacement string) []byte {
 		return bytes.ReplaceAll(wanted.data, []byte(old), []byte(replacement))
 	}

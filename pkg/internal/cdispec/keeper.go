@@ -78,7 +78,7 @@ func (k *Keeper) prepareHook() string {
 func (k *Keeper) writeAll(hookPath string) (err error) {
 	var files []*File
 	for _, given := range k.given {
-		files = append(files, given.withHook(hookPath))
+		files = append(files, given.WithHook(hookPath))
 	}
 	k.hookPath = hookPath
 	k.files.Set(files)

@@ -24,7 +24,7 @@ const (
 )
 
 // OfOriginal returns the file that defines the names of k8s-rdma-shared-dev-plugin, which are PCI addresses.
-// An HCA that is in several pools gets the widest access and the most generous memlock among them.
+// An HCA that is in several pools gets the widest access and the most generous memlock among them, and no interface.
 func OfOriginal(pools []pool.Pool) *File {
 	widest := map[string][]host.Node{}
 	tasks := map[string]hook.Task{}
@@ -38,7 +38,7 @@ func OfOriginal(pools []pool.Pool) *File {
 			if len(nodes) > len(widest[hca.PCIAddress]) {
 				widest[hca.PCIAddress] = nodes
 			}
-			memlock := max(tasks[hca.PCIAddress].Memlock, taskOf(&pools[i]).Memlock)
+			memlock := max(tasks[hca.PCIAddress].Memlock, memlockOf(&pools[i]))
 			tasks[hca.PCIAddress] = hook.Task{Memlock: memlock}
 		}
 	}

@@ -25,8 +25,10 @@ type File struct {
 	err  error
 	// pools has the name of the pool of each device, by the device's name. The original's devices have none.
 	pools map[string]string
-	// tasks has what the hook is to do for each device, by the device's name. Only withHook puts that into data.
+	// tasks has what the hook is to do for each device, by the device's name. Only WithHook puts that into data.
 	tasks map[string]hook.Task
+	// withheld has the names of the devices that WithHook has left out of data.
+	withheld map[string]bool
 	// replacesOriginals is set if the original plugin's specs must go, because this file defines their names.
 	replacesOriginals bool
 }
@@ -47,10 +49,16 @@ func OfPools(kind string, pools []pool.Pool) *File {
 	owners := map[string]string{}
 	tasks := map[string]hook.Task{}
 	for i := range pools {
-		for _, d := range devicesOf(&pools[i]) {
-			devices = append(devices, d)
-			owners[d.Name] = pools[i].Name()
-			tasks[d.Name] = taskOf(&pools[i])
+		p := &pools[i]
+		parts := partsOf(p)
+		// Levels above the pool's are defined too, clipped, so that containers restart after access is lowered.
+		for _, access := range api.AccessLevels() {
+			for _, part := range parts {
+				name := DeviceName(p, part.hca, access)
+				devices = append(devices, device(name, part.gives.Nodes(access)))
+				owners[name] = p.Name()
+				tasks[name] = taskOf(part.gives)
+			}
 		}
 	}
 	file := newFile(strings.ReplaceAll(kind, "/", "-")+".json", kind, devices)
@@ -59,24 +67,27 @@ func OfPools(kind string, pools []pool.Pool) *File {
 	return file
 }
 
-func devicesOf(p *pool.Pool) (devices []specs.Device) {
+// part is what one name gives at each level of access: a whole pool, or one HCA of it.
+type part struct {
+	hca   *host.HCA // nil for the whole pool
+	gives *pool.Pool
+}
+
+func partsOf(p *pool.Pool) (parts []part) {
 	// A device without nodes would make the runtime refuse the whole file, so an empty pool has none.
 	if p.Empty != "" {
 		return nil
 	}
-	// Levels above the pool's are defined too, clipped, so that containers restart after access is lowered.
-	for _, access := range api.AccessLevels() {
-		if len(p.HCAs) > 0 {
-			devices = append(devices, device(DeviceName(p, nil, access), p.Nodes(access)))
-		}
-		if p.PerHCA {
-			// A cordoned HCA keeps its name, so that the containers that hold it can restart.
-			for _, hca := range p.Matched() {
-				devices = append(devices, device(DeviceName(p, hca, access), p.Only(hca).Nodes(access)))
-			}
+	if len(p.HCAs) > 0 {
+		parts = append(parts, part{gives: p})
+	}
+	// A cordoned HCA keeps its name, so that the containers that hold it can restart.
+	for _, hca := range p.Matched() {
+		if p.PerHCA && !p.LacksParent(hca) {
+			parts = append(parts, part{hca: hca, gives: p.Only(hca)})
 		}
 	}
-	return devices
+	return parts
 }
 
 func device(name string, nodes []host.Node) specs.Device {
@@ -99,10 +110,15 @@ func device(name string, nodes []host.Node) specs.Device {
 
 func newFile(name, kind string, devices []specs.Device) *File {
 	file := &File{name: name, kind: kind}
-	if len(devices) > 0 {
-		file.data, file.err = encode(&specs.Spec{Kind: kind, Devices: devices})
-	}
+	file.define(devices)
 	return file
+}
+
+func (f *File) define(devices []specs.Device) {
+	f.data = nil
+	if len(devices) > 0 {
+		f.data, f.err = encode(&specs.Spec{Kind: f.kind, Devices: devices})
+	}
 }
 
 func encode(spec *specs.Spec) ([]byte, error) {

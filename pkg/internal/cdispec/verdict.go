@@ -22,6 +22,8 @@ type Verdict struct {
 	Cause string
 	// Blocked has the pools whose CDI names give other nodes than the pool's, or none.
 	Blocked map[string]bool
+	// hookless has those of the blocked pools that need the hook for their interfaces, and lack it.
+	hookless map[string]bool
 }
 
 // Follow returns the verdict, and a channel that is closed when there is another.
@@ -29,8 +31,14 @@ func (k *Keeper) Follow() (Verdict, <-chan struct{}) { return k.verdict.Follow()
 
 // updateVerdict is called after a try to write the files. failure is nil if that worked, or was not this process's turn.
 func (k *Keeper) updateVerdict(failure error) {
-	next := Verdict{Blocked: map[string]bool{}}
+	next := Verdict{Blocked: map[string]bool{}, hookless: map[string]bool{}}
 	for _, file := range k.files.Get() {
+		for name := range file.withheld {
+			if pool := file.pools[name]; pool != "" {
+				next.Blocked[pool] = true
+				next.hookless[pool] = true
+			}
+		}
 		found, err := file.compare(k.Dir)
 		if err != nil {
 			// Nothing can be learned now. Check fails by itself until files can be opened again.
@@ -55,7 +63,7 @@ func (k *Keeper) updateVerdict(failure error) {
 		}
 	}
 	before := k.verdict.Get()
-	if next.Cause != before.Cause || !maps.Equal(next.Blocked, before.Blocked) {
+	if next.Cause != before.Cause || !maps.Equal(next.Blocked, before.Blocked) || !maps.Equal(next.hookless, before.hookless) {
 		k.verdict.Set(next)
 	}
 }
@@ -79,6 +87,10 @@ func (k *Keeper) Problems() (problems []problem.Problem) {
 	const remedy = "see that --cdi-dir is writable and has room, and that only one version of the driver runs"
 	verdict := k.verdict.Get()
 	for _, pool := range slices.Sorted(maps.Keys(verdict.Blocked)) {
+		if verdict.hookless[pool] {
+			problems = append(problems, k.hookProblem(pool))
+			continue
+		}
 		problems = append(problems, problem.Problem{
 			Reason:  problem.CDIUnusable,
 			Pool:    pool,
@@ -86,11 +98,30 @@ func (k *Keeper) Problems() (problems []problem.Problem) {
 			Remedy:  remedy,
 		})
 	}
-	if verdict.Cause != "" && len(problems) == 0 {
+	if verdict.Cause != "" && len(verdict.Blocked) == len(verdict.hookless) {
 		problems = append(problems, problem.Problem{Reason: problem.CDIUnusable, Message: verdict.Cause, Remedy: remedy})
 	}
 	if slices.ContainsFunc(k.files.Get(), (*File).needsHook) {
 		problems = append(problems, k.Hook.Problems()...)
 	}
 	return problems
+}
+
+// hookProblem says why a pool whose pods get interfaces has no hook.
+func (k *Keeper) hookProblem(pool string) problem.Problem {
+	cause := "it cannot run on this node"
+	remedy := "see the problem " + problem.HookUnusable
+	if k.Hook == nil {
+		cause = "it is turned off"
+		remedy = "set cdi.hook=true in the chart, or pass --hook-dir"
+	} else if !k.Turn.AllAcceptHooks() {
+		cause = "an early version of the driver still runs, which refuses it"
+		remedy = "let the upgrade finish"
+	}
+	return problem.Problem{
+		Reason:  problem.NeedsHook,
+		Pool:    pool,
+		Message: "pool " + pool + " offers nothing, because its network needs the hook, and " + cause,
+		Remedy:  remedy,
+	}
 }

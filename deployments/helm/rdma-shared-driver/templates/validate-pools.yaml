@@ -40,6 +40,11 @@ Helm renders files in reverse order of their names, so this runs before any othe
     {{- include "rdma.checkQuoted" (dict "path" (printf "%s.%s" $path $key) "values" $values) }}
   {{- end }}
   {{- include "rdma.checkQuoted" (dict "path" (printf "%s.nodeSelector" $path) "values" (values ($pool.nodeSelector | default dict))) }}
+  {{- if and $pool.network (not $.Values.cdi.hook) }}
+    {{- fail (printf "%s: network needs the hook, which makes the interfaces; set cdi.hook=true" $path) }}
+  {{- else if and $pool.network (ne $.Values.mode "dra") (not $.Values.cdi.enabled) }}
+    {{- fail (printf "%s: network needs CDI, through which the legacy plugin names the hook; set cdi.enabled=true" $path) }}
+  {{- end }}
   {{- $filled := false }}
   {{- range $key := $keys.selectors }}
     {{- if get $selectors $key }}{{ $filled = true }}{{ end }}

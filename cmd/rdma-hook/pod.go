@@ -1,0 +1,168 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+
+	"github.com/rdma-shared/rdma-shared-driver/internal/hook"
+)
+
+// unfinished is the group of a link until it is complete, and spells "rdma". The kernel sets a group in the same step
+// in which it makes the link, so a hook that is killed leaves no link that looks finished.
+const unfinished = 0x72646d61
+
+// pod is a pod's network namespace, which the calling thread has entered.
+type pod struct {
+	namespace netns.NsHandle
+	// inside speaks to the pod's namespace, and node to the node's.
+	inside, node *netlink.Handle
+}
+
+// railError says why a pod has no interface on a rail.
+type railError struct {
+	rail    hook.Rail
+	failure hook.Failure
+	detail  error
+}
+
+func (e *railError) Error() string {
+	cause, remedy := e.failure.Explain()
+	return fmt.Sprintf("no interface for %s on %s: %s (%v); %s", strings.Join(e.rail.HCAs, " and "), e.rail.Parent, cause, e.detail, remedy)
+}
+
+// connect gives the pod of a process each of the rails that it lacks. If one fails, it gives none, so that a pod that
+// waits holds no address.
+func connect(pid int, rails []hook.Rail) error {
+	p, err := enter(pid)
+	if err != nil {
+		return fmt.Errorf("enter the pod's network namespace: %w", err)
+	}
+	if p == nil {
+		return nil
+	}
+	if err := p.discardUnfinished(); err != nil {
+		return fmt.Errorf("remove a half-made interface: %w", err)
+	}
+	if err := p.add(rails); err != nil {
+		return errors.Join(err, p.discardUnfinished())
+	}
+	return nil
+}
+
+// enter returns nil for a pod with hostNetwork. The thread stays in the namespace, and keeps it locked, until the process ends.
+func enter(pid int) (p *pod, err error) {
+	// Files below /proc/sys/net belong to the namespace of the thread that opens them.
+	runtime.LockOSThread()
+	own, err := netns.Get()
+	if err != nil {
+		return nil, err
+	}
+	p = &pod{}
+	if p.namespace, err = netns.GetFromPid(pid); err != nil {
+		return nil, err
+	}
+	if p.namespace.Equal(own) {
+		return nil, nil
+	}
+	// The hooks of two containers of a pod can run at once.
+	if err := unix.Flock(int(p.namespace), unix.LOCK_EX); err != nil {
+		return nil, err
+	}
+	if p.node, err = netlink.NewHandle(unix.NETLINK_ROUTE); err != nil {
+		return nil, err
+	}
+	if err := netns.Set(p.namespace); err != nil {
+		return nil, err
+	}
+	p.inside, err = netlink.NewHandle(unix.NETLINK_ROUTE)
+	return p, err
+}
+
+func (p *pod) discardUnfinished() error {
+	links, err := whole(p.inside.LinkList)
+	if err != nil {
+		return err
+	}
+	for _, link := range links {
+		if link.Attrs().Group != unfinished {
+			continue
+		}
+		if err := p.removeRule(link); err != nil {
+			return err
+		}
+		if err := p.inside.LinkDel(link); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *pod) add(rails []hook.Rail) error {
+	missing, err := p.missing(rails)
+	if err != nil || len(missing) == 0 {
+		return err
+	}
+	addresses, err := whole(func() ([]netlink.Addr, error) { return p.node.AddrList(nil, netlink.FAMILY_V4) })
+	if err != nil {
+		return fmt.Errorf("list the node's addresses: %w", err)
+	}
+	routes, err := whole(p.nodeRoutes)
+	if err != nil {
+		return fmt.Errorf("list the node's routes: %w", err)
+	}
+	for _, i := range missing {
+		if err := i.make(addresses, routes); err != nil {
+			return err
+		}
+	}
+	// The kernel adds GIDs in the background, so it has worked on the first while the others were made.
+	for _, i := range missing {
+		if err := i.awaitGID(); err != nil {
+			return err
+		}
+	}
+	for _, i := range missing {
+		if err := p.inside.LinkSetGroup(i.link, 0); err != nil {
+			return i.fail(hook.Unexpected, err)
+		}
+	}
+	return nil
+}
+
+// missing leaves out a rail on whose parent the pod has an interface: from an earlier container, another pool or CNI.
+func (p *pod) missing(rails []hook.Rail) (missing []*podInterface, err error) {
+	links, err := whole(p.inside.LinkList)
+	if err != nil {
+		return nil, err
+	}
+	for _, rail := range rails {
+		i := &podInterface{pod: p, rail: rail}
+		if !rail.Complete() {
+			return nil, i.fail(hook.Unexpected, errors.New("the hook's arguments are incomplete"))
+		}
+		if i.parent, err = p.node.LinkByName(rail.Parent); err != nil {
+			return nil, i.fail(hook.ParentGone, err)
+		}
+		if !slices.ContainsFunc(links, i.isOnParent) {
+			missing = append(missing, i)
+		}
+	}
+	return missing, nil
+}
+
+// whole asks again for a list that a change has interrupted, as is usual while many pods start.
+func whole[Item any](list func() ([]Item, error)) ([]Item, error) {
+	const tries = 20
+	items, err := list()
+	for try := 1; try < tries && errors.Is(err, netlink.ErrDumpInterrupted); try++ {
+		items, err = list()
+	}
+	return items, err
+}

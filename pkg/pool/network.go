@@ -1,0 +1,95 @@
+package pool
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/rdma-shared/rdma-shared-driver/api"
+	"github.com/rdma-shared/rdma-shared-driver/internal/blocks"
+	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
+	"github.com/rdma-shared/rdma-shared-driver/internal/report"
+	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
+)
+
+const giveParent = "give the HCA's netdev, or a bond or VLAN on it, an address within hosts; or correct network.addresses"
+
+// Rail is where a pod gets its interface on one HCA.
+type Rail struct {
+	HCA string
+	// Parent is the netdev below the interface, and its address within Range.Hosts.
+	Parent host.Address
+	Range  api.AddressRange
+}
+
+// Rails returns the rail of each RoCE member, in order. A pool without a network has none.
+func (p *Pool) Rails() (rails []Rail) {
+	for _, hca := range p.HCAs {
+		if rail, found := p.railOf(hca); found {
+			rails = append(rails, rail)
+		}
+	}
+	return rails
+}
+
+func (p *Pool) railOf(hca *host.HCA) (Rail, bool) {
+	if p.Network == nil {
+		return Rail{}, false
+	}
+	for _, entry := range p.Network.Addresses {
+		for _, address := range hca.Addresses {
+			if entry.Hosts.Contains(address.Prefix.Addr()) {
+				return Rail{HCA: hca.Name, Parent: address, Range: entry}, true
+			}
+		}
+	}
+	return Rail{}, false
+}
+
+// LacksParent reports whether a pod should get an interface on an HCA, and cannot.
+func (p *Pool) LacksParent(hca *host.HCA) bool {
+	_, found := p.railOf(hca)
+	return p.Network != nil && hca.IsRoCE() && !found
+}
+
+func (p *Pool) rejectParentless(hca *host.HCA) Rejection {
+	rejection := Rejection{HCA: hca.Name, Selector: report.NetworkCheck}
+	for _, entry := range p.Network.Addresses {
+		rejection.Wanted = append(rejection.Wanted, "an address in "+entry.Hosts.String())
+	}
+	for _, address := range hca.Addresses {
+		rejection.Actual = append(rejection.Actual, fmt.Sprintf("%s on %s", address.Prefix, address.Netdev))
+	}
+	return rejection
+}
+
+func withoutParent(hca *host.HCA) string { return hca.Name + " has no address within network's hosts" }
+
+// parentProblems has a problem for each HCA that is left out for lack of a parent.
+func parentProblems(p *Pool) (problems []problem.Problem) {
+	for _, hca := range p.Parentless {
+		rejection := p.rejectParentless(hca)
+		message := fmt.Sprintf("leaves out %s, on which pods can get no interface: network wants %s, and the HCA has %s",
+			hca.Name, wording.List(rejection.Wanted), wording.List(rejection.Actual))
+		problems = append(problems, p.problem(problem.NoParent, message, giveParent)...)
+	}
+	return problems
+}
+
+// ownFault says why a perHCA pool cannot give an HCA, whatever the state of its ports, or returns "".
+func (p *Pool) ownFault(hca *host.HCA) string {
+	if slices.Contains(p.Parentless, hca) {
+		return withoutParent(hca)
+	}
+	return p.shortfall()
+}
+
+func (p *Pool) reportNetwork() *report.Network {
+	if p.Network == nil {
+		return nil
+	}
+	return &report.Network{Type: p.Network.Type, Rails: convert(p.Rails(), func(rail Rail) report.Rail {
+		block := blocks.Range(rail.Range).Block(rail.Parent.Prefix.Addr())
+		return report.Rail{HCA: rail.HCA, Parent: rail.Parent.Netdev, Address: rail.Parent.Prefix.String(), Block: block.String()}
+	})}
+}
