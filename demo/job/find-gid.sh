@@ -1,5 +1,5 @@
 # Prints the index of the pod's own RoCE v2 GID, and the IPv4 address in it.
-# Set hca to the RDMA device, and netdev to the pod's interface on it: net1 with Multus.
+# Set hca to the RDMA device, and netdev to the pod's interface on it: rdma0, or net1 with Multus.
 port=/sys/class/infiniband/$hca/ports/1
 address=$(ip -o -4 address show dev "$netdev" | sed 's|.* inet \([0-9.]*\)/.*|\1|')
 gid=$(printf '0000:0000:0000:0000:0000:ffff:%02x%02x:%02x%02x' $(echo "$address" | tr . ' '))

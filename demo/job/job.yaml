@@ -16,8 +16,6 @@ spec:
   template:
     metadata:
       labels: {job: train}
-      annotations:
-        k8s.v1.cni.cncf.io/networks: roce
     spec:
       restartPolicy: Never
       affinity:

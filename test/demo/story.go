@@ -68,22 +68,27 @@ func (s *story) install() error {
 	}
 	hcas, pools, _ := strings.Cut(report, "\n\n")
 	s.excerpt(hcas)
-	s.excerpt(pools, "Pool ", "+ ", "- ")
+	s.excerpt(pools, "Pool ", "+ ", "- ", "pods get")
 	notice("it says why each adapter is in the pool or not.")
 	return nil
 }
 
 func (s *story) startJob() (err error) {
 	s.step(`Starting demo/job/job.yaml: "restricted" namespace, uid 1000, no capability, limits: {rdma/roce: 8}`)
-	s.job, err = job.Start(s.ctx, s.lab)
+	s.job, err = job.Start(s.ctx, s.lab, job.Rails[0])
 	if err != nil {
 		return err
 	}
 	for _, rank := range []job.Rank{s.job.Server, s.job.Client} {
 		limit := rank.Spec.Containers[0].Resources.Limits["rdma/roce"]
-		show(fmt.Sprintf("%s on %s: address %s, GID index %d, asked %s, holds %s",
-			rank.Name, rank.Spec.NodeName, rank.Address, rank.GIDIndex, rank.Annotations["shared.dra.rdma/asked"], &limit))
+		show(fmt.Sprintf("%s on %s: asked %s, holds %s", rank.Name, rank.Spec.NodeName, rank.Annotations["shared.dra.rdma/asked"], &limit))
+		interfaces, err := rank.Exec(`ip -o -4 address | awk '{ print $2, $4 }'`)
+		if err != nil {
+			return err
+		}
+		s.excerpt(interfaces, "rdma")
 	}
+	notice("each pod has an interface and an address on each rail. The cluster has no Multus and no IPAM for them.")
 	notice("a limit of 8 would stay Pending under DRA. The chart made it 1, which gives the same devices.")
 	return nil
 }
@@ -103,12 +108,19 @@ func (s *story) register() error {
 }
 
 func (s *story) write() error {
-	s.step("Writing from one pod into the other's memory, with ib_write_bw")
-	traffic, err := s.job.WriteBandwidth()
-	if err != nil {
-		return err
+	s.step("Writing from one pod into the other's memory on each rail, with ib_write_bw")
+	for _, rail := range job.Rails {
+		onRail, err := s.job.On(rail)
+		if err != nil {
+			return err
+		}
+		traffic, err := onRail.WriteBandwidth(job.Large)
+		if err != nil {
+			return err
+		}
+		show(rail.Interface + " on " + rail.HCA + ":")
+		s.excerpt(traffic.Output, "GID: ", "#bytes", fmt.Sprintf(" %d ", job.Large))
 	}
-	s.excerpt(traffic.Output, "GID: ", "#bytes", " 4718592 ")
 	notice("each GID ends in its pod's own address. The link is emulated, so the rate means nothing.")
 	return nil
 }

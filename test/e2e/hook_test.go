@@ -110,7 +110,7 @@ func TestTheHook(t *testing.T) {
 	c.step("one pod of the driver replaces another", func(c cluster) {
 		relays := map[string]string{"relay-runc": "runtimeClassName: runc, ", "relay-crun": "runtimeClassName: crun, "}
 		for name, spec := range relays {
-			c.startRelay(name, spec)
+			c.startRelay(name, spec, memlockRelay)
 		}
 		before := c.driverStatus("containerID")
 		c.installHooked("podAnnotations.round=two")

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/netip"
 	"regexp"
 	"strings"
 	"testing"
@@ -14,17 +15,33 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/test/lab"
 )
 
-// perftestGID is how ib_write_bw prints the GID of an IPv4 address of the lab.
+// perftestGID is how ib_write_bw prints the GID of an IPv4 address.
 func perftestGID(address string) string {
-	return "GID: 00:00:00:00:00:00:00:00:00:00:255:255:" + strings.ReplaceAll(address, ".", ":")
+	b := netip.MustParseAddr(address).As4()
+	return fmt.Sprintf("GID: 00:00:00:00:00:00:00:00:00:00:255:255:%02d:%02d:%02d:%02d", b[0], b[1], b[2], b[3])
+}
+
+// write checks that a job's pods pass messages of a size, between their own GIDs.
+func (c cluster) write(j *job.Job, size int) {
+	c.t.Helper()
+	written, err := j.WriteBandwidth(size)
+	h.Must(c.t, err)
+	h.Contains(c.t, written.Output, "BW average", fmt.Sprintf(" %d ", size), perftestGID(j.Client.Address), perftestGID(j.Server.Address))
+}
+
+func (c cluster) pingPong(j *job.Job) {
+	c.t.Helper()
+	exchanged, err := j.PingPong()
+	h.Must(c.t, err)
+	h.Contains(c.t, strings.Join(strings.Fields(exchanged.Output), " "), "4k 10 =10")
 }
 
 func TestAJobOnTwoNodes(t *testing.T) {
 	for mode, limit := range map[string]string{"dra": "1", "legacy": "8"} {
 		t.Run(mode, func(t *testing.T) {
 			c := startWith(t, lab.Options{TwoNodes: true})
-			c.install(values("job", "mode="+mode)...)
-			j, err := job.Start(interrupted, c.Lab)
+			c.install(values("job", "mode="+mode, "cdi.enabled=true")...)
+			j, err := job.Start(interrupted, c.Lab, job.Rails[0])
 			h.Must(t, err)
 			if j.Server.Spec.NodeName == j.Client.Spec.NodeName {
 				t.Fatal("both pods are on one node")
@@ -35,14 +52,27 @@ func TestAJobOnTwoNodes(t *testing.T) {
 				h.Contains(t, c.must(rank.Exec("id -u; grep CapEff /proc/self/status")), "1000\n", "0000000000000000")
 			}
 
-			written, err := j.WriteBandwidth()
+			c.write(j, job.Large)
+			c.pingPong(j)
+			second, err := j.On(job.Rails[1])
 			h.Must(t, err)
-			h.Contains(t, written.Output, "BW average", " 4718592 ", perftestGID(j.Client.Address), perftestGID(j.Server.Address))
-			exchanged, err := j.PingPong()
-			h.Must(t, err)
-			h.Contains(t, strings.Join(strings.Fields(exchanged.Output), " "), "4k 10 =10")
+			c.write(second, job.Small)
 		})
 	}
+}
+
+// The pool leaves the rail that CNI has served alone, and adds the other.
+func TestAJobWithAMacvlanFromCNI(t *testing.T) {
+	c := startWith(t, lab.Options{TwoNodes: true, CNIMacvlan: true})
+	c.install(values("job")...)
+	j, err := job.Start(interrupted, c.Lab, job.Rail{HCA: "rxe0", Parent: "ib0", Interface: "eth1"})
+	h.Must(t, err)
+	c.write(j, job.Small)
+	c.pingPong(j)
+	h.Equal(t, "interfaces", "eth0 eth1 lo rdma0", c.must(j.Client.Exec("echo $(ls /sys/class/net)")))
+	second, err := j.On(job.Rail{HCA: "rxe1", Parent: "ib1", Interface: "rdma0"})
+	h.Must(t, err)
+	c.write(second, job.Small)
 }
 
 // The suite is Debian's python3-pyverbs. What fails on soft-RoCE fails in both pods.

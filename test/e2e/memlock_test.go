@@ -106,19 +106,26 @@ func (c cluster) restartContainerd(script string) {
 	c.guest("pid=$(cat /run/containerd.pid); kill $pid; while [ -e /proc/$pid/exe ]; do sleep 0.2; done\n" + script + "\nstart-containerd")
 }
 
-// startRelay starts a pod whose containers start one after another. Unlike a series of pods, it does not depend on the
-// kubelet admitting one at any moment. spec has more fields for the pod.
-func (c cluster) startRelay(name, spec string) {
-	c.t.Helper()
-	var relay []string
-	for i := range relayLength {
-		relay = append(relay, userContainer(fmt.Sprint("leg-", i), limitOf("free"), "ulimit -l; sleep 1"))
-	}
-	c.create(userPod(name, spec+"terminationGracePeriodSeconds: 0, initContainers: ["+strings.Join(relay, ", ")+"], containers: ["+sleeper("main", "")+"]"))
-	c.waitForKubectl("unlimited", "logs", name, "-c", "leg-0")
+// relay is a pod whose containers start one after another. Unlike a series of pods, it does not depend on the kubelet
+// admitting one at any moment.
+type relay struct {
+	legs int
+	// Each leg has these resources, runs the script, and so prints a text.
+	resources, script, prints string
 }
 
-const relayLength = 24
+var memlockRelay = relay{legs: 24, resources: limitOf("free"), script: "ulimit -l; sleep 1", prints: "unlimited"}
+
+// startRelay returns when the first leg has run. spec has more fields for the pod.
+func (c cluster) startRelay(name, spec string, r relay) {
+	c.t.Helper()
+	var legs []string
+	for i := range r.legs {
+		legs = append(legs, userContainer(fmt.Sprint("leg-", i), r.resources, r.script))
+	}
+	c.create(userPod(name, spec+"terminationGracePeriodSeconds: 0, initContainers: ["+strings.Join(legs, ", ")+"], containers: ["+sleeper("main", "")+"]"))
+	c.waitForKubectl(r.prints, "logs", name, "-c", "leg-0")
+}
 
 // finishRelays checks the limits of all containers so far, and of one more.
 func (c cluster) finishRelays(names ...string) {
@@ -150,7 +157,7 @@ func TestMemlockThroughFaults(t *testing.T) {
 			status := func() (string, error) { return c.inDriver(set, "rdma-probe", "/status") }
 
 			c.step("an upgrade", func(c cluster) {
-				c.startRelay("relay", "")
+				c.startRelay("relay", "", memlockRelay)
 				before := c.driverStatus("containerID")
 				c.installMemlockPools("podAnnotations.round=two,cdi.hook=false,mode=" + mode)
 				if c.driverStatus("containerID") == before {

@@ -5,7 +5,6 @@ package e2e
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/rdma-shared/rdma-shared-driver/test/checkout"
@@ -33,13 +32,8 @@ func (c cluster) installReleased(args ...string) {
 // a device plugin changes hands.
 func (c cluster) startContainersDuring(prefix string, change func()) {
 	c.t.Helper()
-	relay := prefix + "-relay"
-	var legs []string
-	for i := range 40 {
-		legs = append(legs, userContainer(fmt.Sprint("leg-", i), "limits: {"+hcaA+": 1}", "ls /dev/infiniband/uverbs0 && sleep 5"))
-	}
-	c.create(userPod(relay, "terminationGracePeriodSeconds: 0, initContainers: ["+strings.Join(legs, ", ")+"], containers: ["+sleeper("main", "")+"]"))
-	c.waitForKubectl("uverbs0", "logs", relay, "-c", "leg-0")
+	relayPod := prefix + "-relay"
+	c.startRelay(relayPod, "", relay{legs: 40, resources: "limits: {" + hcaA + ": 1}", script: "ls /dev/infiniband/uverbs0 && sleep 5", prints: "uverbs0"})
 
 	change()
 	rolledOut := make(chan error, 1)
@@ -54,7 +48,7 @@ func (c cluster) startContainersDuring(prefix string, change func()) {
 	h.Must(c.t, <-rolledOut)
 
 	started := 0
-	for _, leg := range c.pod(relay).Status.InitContainerStatuses {
+	for _, leg := range c.pod(relayPod).Status.InitContainerStatuses {
 		h.Equal(c.t, "the restarts of "+leg.Name, 0, int(leg.RestartCount))
 		if leg.ContainerID != "" {
 			started++
@@ -66,7 +60,7 @@ func (c cluster) startContainersDuring(prefix string, change func()) {
 	}
 	const failures = "involvedObject.kind=Pod,type=Warning,reason!=MissingClusterDNS,reason!=FailedScheduling,reason!=BackOff"
 	h.Equal(c.t, "failures", "", c.kubectl("get", "events", "--field-selector", failures))
-	c.deletePods(append(pods, relay)...)
+	c.deletePods(append(pods, relayPod)...)
 }
 
 // In mode both, the kubelet's checkpoints hold a CDI name of each binary, which the other version must resolve.

@@ -127,9 +127,9 @@ func TestMetrics(t *testing.T) {
 
 func TestTheManualShowsTheNetworkThatTheLabRuns(t *testing.T) {
 	t.Parallel()
-	manual, err := os.ReadFile(checkout.Path("docs/jobs.md"))
+	manual, err := os.ReadFile(checkout.Path("docs/network.md"))
 	h.Must(t, err)
-	network, err := os.ReadFile(checkout.Path("demo/job/network.yaml"))
+	network, err := os.ReadFile(checkout.Path("demo/multus/network.yaml"))
 	h.Must(t, err)
 	_, definition, _ := strings.Cut(string(network), "apiVersion:")
 	h.Contains(t, string(manual), "```yaml\napiVersion:"+definition+"```")

@@ -85,9 +85,15 @@ func (g *guest) nodeFiles() (map[string]string, error) {
 	kubelet += " --port=" + g.port + " --feature-gates=" + l.FeatureGates
 	if l.TwoNodes {
 		kubelet += twoNodeKubeletFlags
-		files["/etc/cni/net.d/20-roce.conflist"], err = g.podNetwork()
+		files["/etc/cni/net.d/10-lab.conflist"] = fmt.Sprintf(routedPodNetwork, g.number)
 	}
-	files["/etc/lab/node"] = fmt.Sprintf("name=%s number=%d two_nodes=%t kubelet='%s'", g.name, g.number, l.TwoNodes, kubelet)
+	// These are the first three bytes of the addresses that demo/job/values.yaml, or else the CNI config, gives pods on ib0.
+	podsOnIB0 := "10.64.32"
+	if l.CNIMacvlan {
+		podsOnIB0 = "192.168.10"
+		files["/etc/cni/net.d/20-roce.conflist"], err = g.macvlanNetwork()
+	}
+	files["/etc/lab/node"] = fmt.Sprintf("name=%s number=%d two_nodes=%t pods_on_ib0=%s kubelet='%s'", g.name, g.number, l.TwoNodes, podsOnIB0, kubelet)
 	return files, err
 }
 

@@ -32,7 +32,8 @@ const Node = "localhost"
 type Options struct {
 	Old          bool     // Kubernetes 1.34 instead of 1.37
 	NoGuest      bool     // the control plane alone
-	TwoNodes     bool     // node-1 and node-2, whose NICs are joined, and whose pods get a macvlan on ib0 as eth1
+	TwoNodes     bool     // node-1 and node-2, whose NICs are joined, and whose pods reach one another
+	CNIMacvlan   bool     // with TwoNodes: CNI gives every pod a macvlan on ib0 as eth1, as Multus would
 	FeatureGates string   // for all components
 	APIServer    []string // more flags for kube-apiserver
 	Scheduler    []string // more flags for kube-scheduler

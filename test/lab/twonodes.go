@@ -16,12 +16,16 @@ import (
 // One that waits for a cloud provider leaves the Node's addresses alone, so the lab plays that part.
 const twoNodeKubeletFlags = " --cloud-provider=external --register-node=false"
 
+// routedPodNetwork is the CNI config of the node of a number. lab-join routes the other node's subnet.
+const routedPodNetwork = `{"cniVersion": "1.0.0", "name": "lab", "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true,
+	"ipam": {"type": "host-local", "subnet": "10.88.%d.0/24", "routes": [{"dst": "10.88.0.0/16"}, {"dst": "172.31.0.0/24"}], "dataDir": "/run/cni"}}]}`
+
 // createNode makes the Node of a guest whose kubelet does not.
 func (g *guest) createNode() error {
 	_, err := g.lab.Client.CoreV1().Nodes().Create(g.lab.ctx, &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: g.name, Labels: map[string]string{corev1.LabelHostname: g.name, corev1.LabelOSStable: "linux"}},
 		Status: corev1.NodeStatus{Addresses: []corev1.NodeAddress{
-			{Type: corev1.NodeInternalIP, Address: "10.0.2.15"},
+			{Type: corev1.NodeInternalIP, Address: fmt.Sprint("172.31.0.", g.number)},
 			{Type: corev1.NodeInternalDNS, Address: "localhost"},
 		}},
 	}, metav1.CreateOptions{})
@@ -34,9 +38,9 @@ func (g *guest) cable(nic string) string {
 		nic, g.number, 3-g.number)
 }
 
-// podNetwork returns the CNI config of the manual's NetworkAttachmentDefinition, with this node's 16 addresses.
-func (g *guest) podNetwork() (string, error) {
-	text, err := os.ReadFile(checkout.Path("demo/job/network.yaml"))
+// macvlanNetwork returns the CNI config of the manual's NetworkAttachmentDefinition, with this node's 16 addresses.
+func (g *guest) macvlanNetwork() (string, error) {
+	text, err := os.ReadFile(checkout.Path("demo/multus/network.yaml"))
 	if err != nil {
 		return "", err
 	}

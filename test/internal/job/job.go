@@ -1,4 +1,4 @@
-// Package job runs RDMA programs between the two pods of demo/job, in a lab of two nodes.
+// Package job runs RDMA programs between two pods, such as those of demo/job, in a lab of two nodes.
 package job
 
 import (
@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -21,21 +22,28 @@ import (
 // Namespace is that of the job.
 const Namespace = "jobs"
 
-// Rank is one pod of the job.
+// Rail is an HCA that both nodes have, its netdev there, and the pods' interface on that.
+type Rail struct{ HCA, Parent, Interface string }
+
+// Rails are those of demo/job/values.yaml.
+var Rails = []Rail{{"rxe0", "ib0", "rdma0"}, {"rxe1", "ib1", "rdma1"}}
+
+// Rank is one pod of the job, on one rail.
 type Rank struct {
 	*corev1.Pod
-	// Address is that of the pod's macvlan, and GIDIndex is where the HCA has it.
+	// Address is that of the pod's interface, and GIDIndex is where the HCA has it.
 	Address  string
 	GIDIndex int
 
-	lab *lab.Lab
+	rail Rail
+	lab  *lab.Lab
 }
 
-// Job is the running job.
+// Job is two running pods, on one rail.
 type Job struct{ Server, Client Rank }
 
-// Start creates the job, and waits until both pods run.
-func Start(ctx context.Context, l *lab.Lab) (*Job, error) {
+// Start creates the job of demo/job, and waits until both pods run.
+func Start(ctx context.Context, l *lab.Lab, rail Rail) (*Job, error) {
 	if _, err := l.Kubectl("apply", "-f", "demo/job/job.yaml"); err != nil {
 		return nil, err
 	}
@@ -50,13 +58,24 @@ func Start(ctx context.Context, l *lab.Lab) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	j := &Job{Server: Rank{Pod: &pods.Items[0], lab: l}, Client: Rank{Pod: &pods.Items[1], lab: l}}
-	return j, errors.Join(j.Server.findGID(), j.Client.findGID())
+	return Of(l, &pods.Items[0], &pods.Items[1], rail)
 }
+
+// Of returns the job of two pods that run.
+func Of(l *lab.Lab, server, client *corev1.Pod, rail Rail) (*Job, error) {
+	j := &Job{Server: Rank{Pod: server, rail: rail, lab: l}, Client: Rank{Pod: client, rail: rail, lab: l}}
+	var both errgroup.Group
+	both.Go(j.Server.findGID)
+	both.Go(j.Client.findGID)
+	return j, both.Wait()
+}
+
+// On returns the same pods on another rail.
+func (j *Job) On(rail Rail) (*Job, error) { return Of(j.Server.lab, j.Server.Pod, j.Client.Pod, rail) }
 
 // Exec runs a script in the pod, and returns its output.
 func (r *Rank) Exec(script string) (string, error) {
-	out, err := r.lab.Kubectl("exec", "-n", Namespace, r.Name, "--", "sh", "-c", script)
+	out, err := r.lab.Kubectl("exec", "-n", r.Namespace, r.Name, "--", "sh", "-c", script)
 	return strings.TrimSpace(out), err
 }
 
@@ -66,7 +85,7 @@ func (r *Rank) findGID() error {
 	if err != nil {
 		return err
 	}
-	out, err := r.Exec("hca=rxe0; netdev=eth1\n" + string(script))
+	out, err := r.Exec(fmt.Sprintf("hca=%s; netdev=%s\n%s", r.rail.HCA, r.rail.Interface, script))
 	if err != nil {
 		return err
 	}
@@ -83,15 +102,23 @@ type Traffic struct {
 	ToServer, ToClient int
 }
 
-// WriteBandwidth runs ib_write_bw. It registers twice its message's size, so 9 MiB, and cannot send fewer than five.
-func (j *Job) WriteBandwidth() (Traffic, error) {
-	const command = "ib_write_bw -d rxe0 -F -n 5 -s 4718592 -t 1 -u 20 -x %d"
-	return j.run(18515, fmt.Sprintf(command, j.Server.GIDIndex), fmt.Sprintf(command, j.Client.GIDIndex))
+// Sizes of a message. ib_write_bw registers twice the size, so Large needs more than the runtime's 8 MiB of locked memory.
+const (
+	Small = 8192
+	Large = 4718592
+)
+
+// WriteBandwidth runs ib_write_bw, which cannot send fewer than five messages.
+func (j *Job) WriteBandwidth(size int) (Traffic, error) {
+	command := func(r Rank) string {
+		return fmt.Sprintf("ib_write_bw -d %s -F -n 5 -s %d -t 1 -u 20 -x %d", r.rail.HCA, size, r.GIDIndex)
+	}
+	return j.run(18515, command(j.Server), command(j.Client))
 }
 
 // PingPong runs libfabric's fi_pingpong. It is told no GID, and finds the pod's own through the connection manager.
 func (j *Job) PingPong() (Traffic, error) {
-	const command = "fi_pingpong -p verbs -e msg -I 10 -S 4096 -c"
+	command := "fi_pingpong -p verbs -e msg -I 10 -S 4096 -c -d " + j.Server.rail.HCA
 	return j.run(47592, command, command)
 }
 
@@ -126,14 +153,14 @@ func (j *Job) run(port int, server, client string) (t Traffic, err error) {
 
 func (r *Rank) startCounting(from Rank) error {
 	_, err := r.lab.OnNode(r.Spec.NodeName, fmt.Sprintf(
-		"tc filter add dev ib0 ingress prio 1 protocol ip flower ip_proto udp dst_port 4791 src_ip %s dst_ip %s action continue", from.Address, r.Address))
+		"tc filter add dev %s ingress prio 1 protocol ip flower ip_proto udp dst_port 4791 src_ip %s dst_ip %s action continue", r.rail.Parent, from.Address, r.Address))
 	return err
 }
 
 var packetCount = regexp.MustCompile(`Sent \d+ bytes (\d+) pkt`)
 
 func (r *Rank) stopCounting() (int, error) {
-	out, err := r.lab.OnNode(r.Spec.NodeName, "tc -s filter show dev ib0 ingress prio 1; tc filter delete dev ib0 ingress prio 1")
+	out, err := r.lab.OnNode(r.Spec.NodeName, fmt.Sprintf("tc -s filter show dev %[1]s ingress prio 1; tc filter delete dev %[1]s ingress prio 1", r.rail.Parent))
 	if err != nil {
 		return 0, err
 	}

@@ -1,6 +1,7 @@
 package why
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -25,11 +26,7 @@ func stuckContainer(pod *corev1.Pod) string {
 		if waiting == nil || waiting.Reason == "PodInitializing" || waiting.Reason == "ContainerCreating" {
 			continue
 		}
-		message := waiting.Message
-		// The back-off's message hides the runtime's.
-		if last := container.LastTerminationState.Terminated; last != nil && last.Reason == "StartError" && waiting.Reason == "CrashLoopBackOff" {
-			message = last.Message
-		}
+		message := cmp.Or(startError(container), waiting.Message)
 		return strings.TrimSuffix(fmt.Sprintf("container %s is in %s: %s", container.Name, waiting.Reason, message), ": ")
 	}
 	return ""
@@ -43,6 +40,9 @@ func (q *question) explainOnNode(ctx context.Context) (*Answer, error) {
 	if status.Reason == "UnexpectedAdmissionError" {
 		return q.answer(Driver, fmt.Sprintf("has failed for good, because the kubelet on %s could not give it a device: %s", node, status.Message),
 			"create the pod again. If the device is a pool, "+inspect), nil
+	}
+	if answer := q.explainHook(); answer != nil {
+		return answer, nil
 	}
 	stuck := stuckContainer(q.pod)
 	if status.Phase != corev1.PodPending && (status.Phase != corev1.PodRunning || stuck == "") {
