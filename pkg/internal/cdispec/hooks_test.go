@@ -117,3 +117,32 @@ func TestOnlyMemlockIsPassedOver(t *testing.T) {
 		}
 	}
 }
+
+// bondedPools has a perHCA pool with a network, on two HCAs below one bond and a third that has no address.
+func bondedPools(t *testing.T, pods string) []pool.Pool {
+	h := fakehost.New(t)
+	for _, n := range []string{"0", "1", "2"} {
+		h.Add(fakehost.HCA{Name: "mlx5_" + n, LinkLayer: "Ethernet", Netdevs: []string{"eth" + n}})
+	}
+	h.Stack("bond0", "eth0", "eth1")
+	h.SetAddresses("bond0", "192.168.0.7/24")
+	file, err := config.Parse("test", []byte("configList: [{resourceName: a, rdmaHcaMax: 1, perHCA: true, network: {addresses: {hosts: 192.168.0.0/24, pods: "+pods+"}}}]"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return pool.Resolve(file, host.Scan(h.Root)).Pools
+}
+
+func TestADeviceWithRailsNeverLacksThem(t *testing.T) {
+	const bond = "unlimited --parent=bond0 --type=macvlan --address=192.168.0.7/24 --hosts=192.168.0.0/24 --pods=10.0.0.0/20"
+	file := OfPools(testKind, bondedPools(t, "10.0.0.0/20"))
+	dir := write(t, file.WithHook(testHook))
+	other := OfPools(testKind, bondedPools(t, "10.9.0.0/20"))
+	for _, f := range []*File{file, other.Provisional(dir)} {
+		checkHooks(t, f.WithHook(testHook), bond+" --hca=mlx5_0 --hca=mlx5_1", bond+" --hca=mlx5_0", bond+" --hca=mlx5_1")
+		checkHooks(t, f.WithHook(""))
+	}
+	if found, err := other.WithHook(testHook).compare(dir); err != nil || !found.misleads {
+		t.Errorf("other rails are passed over: %+v, %v", found, err)
+	}
+}

@@ -1,0 +1,73 @@
+package pool_test
+
+import (
+	"bytes"
+	"strings"
+	"testing"
+
+	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
+)
+
+const withNetwork = "network: {addresses: [{hosts: 192.168.0.0/16, pods: 10.64.0.0/10}, {hosts: 172.16.0.0/24, pods: 10.0.0.0/18}]}"
+
+// railHost has a plain rail, one with its address on a VLAN, one with no address in any range, and an InfiniBand HCA.
+func railHost(t *testing.T) *fakehost.Host {
+	h := fakehost.New(t)
+	for _, rail := range []hca{roce("mlx5_0", "", "eth0"), roce("mlx5_1", "", "eth1"), roce("mlx5_2", "", "eth2")} {
+		rail.GIDs = 128
+		h.Add(rail)
+	}
+	h.Add(hca{Name: "mlx5_3"})
+	h.Stack("eth1.7", "eth1")
+	h.SetAddresses("eth0", "172.16.0.9/24", "192.168.10.7/24")
+	h.SetAddresses("eth1.7", "172.16.0.2/24")
+	h.SetAddresses("eth2", "172.17.0.2/24")
+	return h
+}
+
+func checkReport(t *testing.T, state *pool.State, parts ...string) {
+	t.Helper()
+	var text strings.Builder
+	if err := state.Report(state.Offering((*pool.Pool).Shares)).WriteText(&text); err != nil {
+		t.Fatal(err)
+	}
+	for _, part := range parts {
+		if !strings.Contains(text.String(), part) {
+			t.Errorf("%q is not in:\n%s", part, &text)
+		}
+	}
+}
+
+func TestTheRailsOfAPoolAlsoFromACapture(t *testing.T) {
+	original := railHost(t)
+	var capture bytes.Buffer
+	if err := host.Capture(original.Root, &capture); err != nil {
+		t.Fatal(err)
+	}
+	replayed := &fakehost.Host{Root: t.TempDir()}
+	if err := host.Replay(&capture, replayed.Root); err != nil {
+		t.Fatal(err)
+	}
+	for _, h := range []*fakehost.Host{original, replayed} {
+		checkReport(t, resolve(t, h, withNetwork),
+			"  + mlx5_0\n  + mlx5_1\n  + mlx5_3\n",
+			"mlx5_0: pods get a macvlan on eth0 (192.168.10.7/24), with an address of 10.66.129.192/26",
+			"mlx5_1: pods get a macvlan on eth1.7 (172.16.0.2/24), with an address of 10.0.0.128/26",
+			"leaves out mlx5_2", "the HCA has 172.17.0.2/24 on eth2",
+			"128 GIDs hold the addresses of at most 62 pods")
+	}
+}
+
+func TestAnHCAWithoutAParentCountsAsMissing(t *testing.T) {
+	h := railHost(t)
+	checkReport(t, resolve(t, h, "minActiveHCAs: 4, "+withNetwork), "UNHEALTHY", "are 3: mlx5_2 has no address within network's hosts")
+	checkReport(t, resolve(t, h, "optional: true, devices: [eth2], "+withNetwork), "is empty: mlx5_2 has no address")
+	each := resolve(t, h, "perHCA: true, "+withNetwork).Pools[0]
+	for _, hca := range each.Matched() {
+		if why := each.Only(hca).Unhealthy(); (why != "") != (hca.Name == "mlx5_2") {
+			t.Errorf("%s: %q", hca.Name, why)
+		}
+	}
+}
