@@ -29,7 +29,7 @@ func railArgs(i int) string {
 	return fmt.Sprintf(" --parent=eth%[1]d --type=macvlan --address=192.168.%[1]d.7/24 --hosts=192.168.0.0/16 --pods=10.64.0.0/10 --hca=mlx5_%[1]d", i)
 }
 
-func waitForProblem(t *testing.T, p *h.Process, parts ...string) {
+func waitForNetworkProblem(t *testing.T, p *h.Process, parts ...string) {
 	t.Helper()
 	p.WaitForLog(parts[0])
 	_, status := p.Get("/status")
@@ -73,7 +73,7 @@ func TestWithoutTheHookAPoolWithANetworkOffersNothing(t *testing.T) {
 			n := h.NewNode(t, hostWithParents(t), fakekubelet.Options{}, networkConfig("10.64.0.0/10"))
 			p := n.Start(legacyBinary, args...)
 			p.WaitForStatus("/readyz", 200)
-			waitForProblem(t, p, cause, "RDMANetworkNeedsHook")
+			waitForNetworkProblem(t, p, cause, "RDMANetworkNeedsHook")
 			h.Eventually(t, "healthy shares", 0, func() int { return n.Kubelet.Allocatable("rdma/rail0") })
 			_, err := n.Kubelet.Allocate("rdma/rail0", "0")
 			h.Contains(t, fmt.Sprint(err), cause)
@@ -83,7 +83,7 @@ func TestWithoutTheHookAPoolWithANetworkOffersNothing(t *testing.T) {
 	t.Run("DRA", func(t *testing.T) {
 		t.Parallel()
 		d := newDRANode(t, hostWithParents(t), fakeapi.Options{}, networkConfig("10.64.0.0/10"))
-		waitForProblem(t, d.startDriver(), "it is turned off", "RDMANetworkNeedsHook")
+		waitForNetworkProblem(t, d.startDriver(), "it is turned off", "RDMANetworkNeedsHook")
 		h.Equal(t, "shares", 0, d.api.Shares("rail0"))
 	})
 }
