@@ -10,6 +10,12 @@ const UnhealthyTaint = DriverName + "/unhealthy"
 // with commas between them. It is also the key of the NoSchedule taint on such an HCA of a perHCA pool.
 const Cordon = DriverName + "/cordon"
 
+// CordonNotes is the annotation of a Node in which "kubectl rdma cordon" stores why and when, as JSON.
+const CordonNotes = DriverName + "/cordon-notes"
+
+// CheckImage is the annotation of the chart's ConfigMap that has the default image of "kubectl rdma check".
+const CheckImage = DriverName + "/check-image"
+
 // CapacityShares is the capacity of a device in the capacity layout.
 const CapacityShares = "shares"
 

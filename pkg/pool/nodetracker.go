@@ -41,6 +41,6 @@ func (s *nodeTracker) look() (changed bool) {
 		return false
 	}
 	before := s.known
-	s.known = &Node{Labels: status.Node.Labels, Cordon: status.Node.Annotations[api.Cordon]}
+	s.known = &Node{Labels: status.Node.Labels, Cordon: status.Node.Annotations[api.Cordon], CordonNotes: status.Node.Annotations[api.CordonNotes]}
 	return !reflect.DeepEqual(before, s.known)
 }

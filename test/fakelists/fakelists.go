@@ -1,8 +1,9 @@
 // Package fakelists plays an API server with a fixed set of objects, for the tests of kubectl rdma. It lists and gets
-// them, patches Nodes, and runs a stub for an exec.
+// them, patches Nodes, evicts pods, and runs a stub for an exec.
 package fakelists
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -33,11 +34,12 @@ import (
 // pageSize is small, so that every client has to follow pages.
 const pageSize = 2
 
-var route = regexp.MustCompile(`^/apis?/((?:[^/]+/)?v1)(?:/namespaces/([^/]+))?/([a-z]+)(?:/([^/]+))?(/exec)?$`)
+var route = regexp.MustCompile(`^/apis?/((?:[^/]+/)?v1)(?:/namespaces/([^/]+))?/([a-z]+)(?:/([^/]+))?(/exec|/eviction)?$`)
 
 var kinds = map[string]string{
 	"nodes": "Node", "pods": "Pod", "configmaps": "ConfigMap", "events": "Event", "resourcequotas": "ResourceQuota",
 	"resourceslices": "ResourceSlice", "resourceclaims": "ResourceClaim", "deviceclasses": "DeviceClass", "devicetaintrules": "DeviceTaintRule",
+	"validatingadmissionpolicies": "ValidatingAdmissionPolicy", "daemonsets": "DaemonSet",
 }
 
 // Options say how a server differs from a sound one with an admin for its user.
@@ -48,6 +50,8 @@ type Options struct {
 	User, Token string
 	// Probe writes what rdma-probe prints for a route.
 	Probe func(stdout io.Writer, route string)
+	// Exec, if set, runs every command in place of Probe, and returns its exit status.
+	Exec func(pod string, command []string, stdin io.Reader, stdout, stderr io.Writer) int
 }
 
 // Server is a running one.
@@ -146,12 +150,16 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusUnauthorized)
 	case matches(s.options.Forbidden, url):
 		w.WriteHeader(http.StatusForbidden)
+	case r.URL.Path == "/api/v1":
+		fmt.Fprintln(w, `{"groupVersion": "v1", "resources": [{"name": "pods/eviction", "kind": "Eviction", "group": "policy", "version": "v1"}]}`)
 	case parts == nil || matches(s.options.Missing, url):
 		http.NotFound(w, r)
 	case parts[3] == "selfsubjectaccessreviews":
 		fmt.Fprintf(w, `{"apiVersion": %q, "kind": "SelfSubjectAccessReview", "status": {"allowed": %t}}`, parts[1], !matches(s.options.Forbidden, "/exec?"))
-	case parts[5] != "":
-		s.exec(w, r)
+	case parts[5] == "/exec":
+		s.exec(w, r, parts[4])
+	case parts[5] == "/eviction":
+		s.evict(w, parts[2], parts[4])
 	case parts[4] != "":
 		s.getOrPatch(w, r, kinds[parts[3]], parts[2], parts[4])
 	default:
@@ -177,6 +185,13 @@ func (s *Server) getOrPatch(w http.ResponseWriter, r *http.Request, kind, namesp
 		s.objects[i].text = patched
 	}
 	_, _ = w.Write(s.objects[i].text)
+}
+
+func (s *Server) evict(w http.ResponseWriter, namespace, name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.objects = slices.DeleteFunc(s.objects, func(o object) bool { return o.Kind == "Pod" && o.Namespace == namespace && o.Name == name })
+	w.WriteHeader(http.StatusCreated)
 }
 
 func (s *Server) list(w http.ResponseWriter, r *http.Request, kind metav1.TypeMeta, namespace string) {
@@ -217,7 +232,7 @@ func (o object) has(selector fields.Selector) bool {
 	return selector.Matches(values)
 }
 
-func (s *Server) exec(w http.ResponseWriter, r *http.Request) {
+func (s *Server) exec(w http.ResponseWriter, r *http.Request, pod string) {
 	websocket.Server{
 		Handshake: func(config *websocket.Config, _ *http.Request) error {
 			config.Protocol = []string{remotecommand.StreamProtocolV5Name}
@@ -225,10 +240,32 @@ func (s *Server) exec(w http.ResponseWriter, r *http.Request) {
 		},
 		Handler: func(conn *websocket.Conn) {
 			defer func() { _ = conn.Close() }()
-			s.options.Probe(channel{conn, remotecommand.StreamStdOut}, r.URL.Query()["command"][1])
-			fmt.Fprintln(channel{conn, remotecommand.StreamErr}, `{"status": "Success"}`)
+			stdout := channel{conn, remotecommand.StreamStdOut}
+			command := r.URL.Query()["command"]
+			status := 0
+			if s.options.Exec == nil {
+				s.options.Probe(stdout, command[1])
+			} else {
+				stdin := readStdin(conn, r.URL.Query().Has("stdin"))
+				status = s.options.Exec(pod, command, stdin, stdout, channel{conn, remotecommand.StreamStdErr})
+			}
+			result := `{"status": "Success"}`
+			if status != 0 {
+				result = fmt.Sprintf(`{"status": "Failure", "reason": "NonZeroExitCode", "details": {"causes": [{"reason": "ExitCode", "message": "%d"}]}}`, status)
+			}
+			fmt.Fprintln(channel{conn, remotecommand.StreamErr}, result)
 		},
 	}.ServeHTTP(w, r)
+}
+
+// readStdin returns all that the client sends before it closes that stream.
+func readStdin(conn *websocket.Conn, isOpen bool) io.Reader {
+	var stdin bytes.Buffer
+	var message []byte
+	for isOpen && websocket.Message.Receive(conn, &message) == nil && message[0] == remotecommand.StreamStdIn {
+		stdin.Write(message[1:])
+	}
+	return &stdin
 }
 
 // channel is one stream of an exec. Each of its messages starts with its number.

@@ -32,6 +32,7 @@ type inspection struct {
 	format, capture string
 	// labels is nil unless --node-labels is given.
 	labels map[string]string
+	cordon string
 }
 
 func newInspection(flags *flag.FlagSet) *inspection {
@@ -39,6 +40,7 @@ func newInspection(flags *flag.FlagSet) *inspection {
 	flags.StringVar(&i.format, "o", "table", "inspect's output: table or json")
 	flags.StringVar(&i.capture, "capture", "", "save the host to this archive for --host-root; - is standard output")
 	flags.Func("node-labels", "the node's labels, as a=b,c=d; without them, those of the Node in --node-name or $NODE_NAME", i.addLabels)
+	flags.StringVar(&i.cordon, "node-cordon", "", "with --node-labels, the HCAs that are cordoned, as a,b")
 	return i
 }
 
@@ -61,7 +63,7 @@ func (i *inspection) addLabels(list string) error {
 // node returns nil if there is no way to know the Node. A failure is no reason to withhold the rest of the report.
 func (i *inspection) node(c *Command) *pool.Node {
 	if i.labels != nil {
-		return &pool.Node{Labels: i.labels}
+		return &pool.Node{Labels: i.labels, Cordon: i.cordon}
 	}
 	// The chart sets the variable in the pods that have a token.
 	name := cmp.Or(c.NodeName, os.Getenv("NODE_NAME"))
@@ -73,7 +75,7 @@ func (i *inspection) node(c *Command) *pool.Node {
 		fmt.Fprintf(os.Stderr, "Cannot read the Node %s, so its labels and its cordon are not known: %v\n", name, err)
 		return nil
 	}
-	return &pool.Node{Labels: found.Labels, Cordon: found.Annotations[api.Cordon]}
+	return &pool.Node{Labels: found.Labels, Cordon: found.Annotations[api.Cordon], CordonNotes: found.Annotations[api.CordonNotes]}
 }
 
 func (c *Command) readNode(name string) (*corev1.Node, error) {
@@ -93,6 +95,9 @@ func (i *inspection) run(c *Command) error {
 	write, known := formats[i.format]
 	if !known {
 		return fmt.Errorf("-o: unknown format %q; use table or json", i.format)
+	}
+	if i.cordon != "" && i.labels == nil {
+		return errors.New("--node-cordon: give --node-labels too, since the two stand in for the Node")
 	}
 	planner, err := c.NewPlanner()
 	if err != nil {

@@ -11,6 +11,9 @@ config:
     - resourceName: hca
       rdmaHcaMax: 63
 
+# Closes pools to all but some namespaces, such as {rdma/ib: [team-a]}. Other pools are open to all. See docs/tenants.md.
+allowedNamespaces: {}
+
 image:
   # No image is published. This is the name in the archive of "make image": push that, and set your registry here.
   repository: localhost/rdma-shared-driver
@@ -57,6 +60,10 @@ nri:
   # The runtime's Node Resource Interface sets podLimits, and the memlock that the hook cannot: see docs/jobs.md.
   enabled: true
   dir: /var/run/nri # where the runtime has nri.sock
+
+check:
+  # The default image of "kubectl rdma check": any with sh and perftest. None is published; "make dist" builds one.
+  image: ""
 
 kubeletRootDir: /var/lib/kubelet
 extraArgs: [] # for both binaries, such as --log-level=debug

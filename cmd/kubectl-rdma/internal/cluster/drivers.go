@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"path"
 	"slices"
 	"strings"
@@ -14,9 +16,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes/scheme"
+	utilexec "k8s.io/client-go/util/exec"
 	"k8s.io/kubectl/pkg/cmd/exec"
 
+	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/internal/report"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/config"
 )
@@ -25,6 +30,10 @@ const (
 	// ChartLabel selects the objects of the chart.
 	ChartLabel     = "app.kubernetes.io/part-of=rdma-shared-driver"
 	componentLabel = "app.kubernetes.io/component"
+	releaseLabel   = "app.kubernetes.io/instance"
+
+	// NodesAskedAtOnce bounds the execs in the driver's pods that run at one time.
+	NodesAskedAtOnce = 16
 
 	askTimeout = 30 * time.Second
 	// maxAnswerBytes has room for the report of a node with hundreds of HCAs and of pools.
@@ -37,6 +46,17 @@ type Driver struct{ *corev1.Pod }
 
 // Plugin is DRA or Legacy.
 func (d Driver) Plugin() string { return d.Labels[componentLabel] }
+
+// Release returns the driver's Helm release, as namespace/name.
+func (d Driver) Release() string { return d.Namespace + "/" + d.Labels[releaseLabel] }
+
+// HasArg reports whether one of the driver's arguments starts with prefix.
+func (d Driver) HasArg(prefix string) bool {
+	return slices.ContainsFunc(d.Spec.Containers[0].Args, func(arg string) bool { return strings.HasPrefix(arg, prefix) })
+}
+
+// IgnoresCordon reports whether the driver is a legacy plugin that does not read its Node.
+func (d Driver) IgnoresCordon() bool { return d.Plugin() == Legacy && !d.HasArg("--node-name") }
 
 // isTrusted reports whether a pod with the chart's labels counts as the driver. Any tenant can set labels, but
 // whoever can make a pod with the host's network and the kubelet's sockets is root on the node already.
@@ -74,28 +94,38 @@ func (c *Client) Drivers(ctx context.Context, node string) (drivers []Driver, al
 	return drivers, allowed, err
 }
 
-// configuredPools returns the pools in the ConfigMaps that the driver's pods mount. Nothing else tells a pool of the
-// legacy plugin from the resource of any other device plugin.
-func (c *Client) configuredPools(ctx context.Context) (pools []string, err error) {
-	mounted := map[[2]string]bool{}
+// configMaps returns those that the driver's pods mount, in the order of their namespaces and names.
+func (c *Client) configMaps(ctx context.Context) (configMaps []*corev1.ConfigMap, err error) {
+	mounted := sets.New[string]()
 	err = c.eachDriver(ctx, "", func(d Driver) {
 		for _, volume := range d.Spec.Volumes {
 			if volume.ConfigMap != nil {
-				mounted[[2]string{d.Namespace, volume.ConfigMap.Name}] = true
+				mounted.Insert(d.Namespace + "/" + volume.ConfigMap.Name)
 			}
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
-	for key := range mounted {
-		configMap, err := c.CoreV1().ConfigMaps(key[0]).Get(ctx, key[1], metav1.GetOptions{})
+	for _, key := range sets.List(mounted) {
+		namespace, name, _ := strings.Cut(key, "/")
+		configMap, err := c.CoreV1().ConfigMaps(namespace).Get(ctx, name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			continue
 		}
 		if err != nil {
 			return nil, err
 		}
+		configMaps = append(configMaps, configMap)
+	}
+	return configMaps, nil
+}
+
+// configuredPools returns the pools in the driver's ConfigMaps. Nothing else tells a pool of the legacy plugin from
+// the resource of any other device plugin.
+func (c *Client) configuredPools(ctx context.Context) (pools []string, err error) {
+	configMaps, err := c.configMaps(ctx)
+	for _, configMap := range configMaps {
 		// The driver itself reports a config that is broken.
 		if file, err := config.Parse(configMap.Name, []byte(configMap.Data["config.json"])); err == nil {
 			for _, pool := range file.Pools {
@@ -103,32 +133,55 @@ func (c *Client) configuredPools(ctx context.Context) (pools []string, err error
 			}
 		}
 	}
-	return pools, nil
+	return pools, err
+}
+
+// CheckImage returns the chart's value check.image. It is "" if that is not set, or if the user may not read it.
+func (c *Client) CheckImage(ctx context.Context) (string, error) {
+	configMaps, err := c.configMaps(ctx)
+	for _, configMap := range configMaps {
+		if image := configMap.Annotations[api.CheckImage]; image != "" {
+			return image, nil
+		}
+	}
+	_, err = c.Allowed(err, "get configmaps"+In(""), "the chart's check.image is not known")
+	return "", err
 }
 
 // Ask returns an HTTP route of a driver. It runs rdma-probe in the pod, because the API server often cannot reach the
 // node's port, and another program could answer there.
 func (c *Client) Ask(ctx context.Context, d Driver, route string) (answer []byte, allowed bool, err error) {
+	return c.RunInDriver(ctx, d, []string{"/bin/rdma-probe", route}, nil)
+}
+
+// RunInDriver returns the output of a command in a driver's pod, also if the command fails. input may be nil.
+func (c *Client) RunInDriver(ctx context.Context, d Driver, command []string, input []byte) (output []byte, allowed bool, err error) {
 	running, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	running, cancel := context.WithTimeout(running, askTimeout)
 	defer cancel()
 	stdout := &boundedBuffer{limit: maxAnswerBytes, stop: stop}
 	stderr := &boundedBuffer{limit: maxErrorBytes, stop: stop}
-	options := &corev1.PodExecOptions{Container: "main", Command: []string{"/bin/rdma-probe", route}, Stdout: true, Stderr: true}
+	var stdin io.Reader
+	if input != nil {
+		stdin = bytes.NewReader(input)
+	}
+	options := &corev1.PodExecOptions{Container: "main", Command: command, Stdin: stdin != nil, Stdout: true, Stderr: true}
 	url := c.CoreV1().RESTClient().Post().Namespace(d.Namespace).Resource("pods").Name(d.Name).
 		SubResource("exec").VersionedParams(options, scheme.ParameterCodec).URL()
-	err = new(exec.DefaultRemoteExecutor).ExecuteWithContext(running, url, c.Config, nil, stdout, stderr, false, nil)
+	err = new(exec.DefaultRemoteExecutor).ExecuteWithContext(running, url, c.Config, stdin, stdout, stderr, false, nil)
 	switch {
 	case running.Err() != nil:
 		return nil, false, fmt.Errorf("ask the driver in %s/%s: %w", d.Namespace, d.Name, context.Cause(running))
 	case err == nil:
 		return stdout.kept.Bytes(), true, nil
+	case errors.As(err, new(utilexec.CodeExitError)):
+		return stdout.kept.Bytes(), false, fmt.Errorf("ask the driver in %s/%s: %w %s", d.Namespace, d.Name, err, bytes.TrimSpace(stderr.kept.Bytes()))
 	case c.mayNotExec(ctx, d):
 		c.lacks("create pods/exec"+In(d.Namespace), "the driver cannot be asked for its report")
 		return nil, false, nil
 	default:
-		return nil, false, fmt.Errorf("ask the driver in %s/%s: %w %s", d.Namespace, d.Name, err, bytes.TrimSpace(stderr.kept.Bytes()))
+		return nil, false, fmt.Errorf("ask the driver in %s/%s: %w", d.Namespace, d.Name, err)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/component-helpers/resource"
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/allocation"
@@ -34,6 +35,9 @@ type Holder struct {
 	Claim  string `json:"claim,omitempty"`
 	// HCAs is empty if their names are not known.
 	HCAs []string `json:"hcas,omitempty"`
+
+	// devices are those of the claim, as the slices name them.
+	devices []string
 }
 
 // claim is what is kept of a ResourceClaim with shares of a pool.
@@ -65,8 +69,11 @@ func (c *Client) listHolders(ctx context.Context, v *View, claims []claim) (err 
 		v.addClaim(held)
 	}
 	// A cluster's pods are many, so they are not read where it is known that the legacy plugin has no pool.
-	if !v.SeesNodes || slices.ContainsFunc(v.Offers, func(o *Offer) bool { return o.Plugin == Legacy }) {
+	if v.scope.EveryPod || !v.SeesNodes || slices.ContainsFunc(v.Offers, func(o *Offer) bool { return o.Plugin == Legacy }) {
 		unfinished := metav1.ListOptions{FieldSelector: "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
+		if v.scope.Node != "" {
+			unfinished.FieldSelector += "," + fields.OneTermEqualSelector("spec.nodeName", v.scope.Node).String()
+		}
 		err = Each(ctx, c.CoreV1().Pods(v.scope.Namespace).List, unfinished, v.addPod)
 	}
 	v.SeesHolders[Legacy], err = c.Allowed(err, "list pods"+In(v.scope.Namespace), "the shares that pods hold of the legacy plugin are not known")
@@ -88,6 +95,7 @@ func (v *View) addClaim(c claim) {
 		}
 		held := &pools[i]
 		held.Shares += share.Count
+		held.devices = append(held.devices, share.Device)
 		offer := v.bySlicePool[share.Node+"/"+share.PoolID]
 		if offer == nil {
 			continue

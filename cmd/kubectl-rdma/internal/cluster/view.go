@@ -15,8 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
+	"github.com/rdma-shared/rdma-shared-driver/internal/cordon"
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
-	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
 )
 
 // defaultPrefix marks a pool that no config or class tells of, as with a DaemonSet of the user's own.
@@ -34,6 +34,10 @@ type Scope struct {
 	Namespace string
 	// Named are resources that the user has named, and that therefore count as pools.
 	Named []string
+	// Node, if set, is the only one whose pods are read.
+	Node string
+	// EveryPod also looks for pods that a device plugin has admitted where none serves a pool now, as after a change of mode.
+	EveryPod bool
 	// NoHolders leaves out claims and pods.
 	NoHolders bool
 	// ForAllocator also keeps the slices and allocations of all drivers, which takes much more memory.
@@ -46,8 +50,10 @@ type View struct {
 	Offers []*Offer
 	// Holders are sorted by namespace, pod and pool.
 	Holders []Holder
-	// Nodes have their labels, taints, cordon and resources, and nothing else.
-	Nodes   map[string]*corev1.Node
+	// Nodes have their labels, taints and resources, and nothing else.
+	Nodes map[string]*corev1.Node
+	// Cordons are by node.
+	Cordons map[string][]cordon.Entry
 	Classes map[string]Class
 	// Slices are by node, and under "" if they are not of one node. They have the taints of the DeviceTaintRules.
 	Slices map[string][]*resourceapi.ResourceSlice
@@ -79,6 +85,7 @@ type Class struct {
 func (c *Client) Read(ctx context.Context, scope Scope) (*View, error) {
 	v := &View{
 		Nodes:       map[string]*corev1.Node{},
+		Cordons:     map[string][]cordon.Entry{},
 		Classes:     map[string]Class{},
 		Slices:      map[string][]*resourceapi.ResourceSlice{},
 		Allocated:   map[string][]resourceapi.DeviceRequestAllocationResult{},
@@ -125,6 +132,11 @@ func (c *Client) Read(ctx context.Context, scope Scope) (*View, error) {
 		return v, nil
 	}
 	return v, c.listHolders(ctx, v, claims)
+}
+
+// SeesAll reports whether the user may read the nodes, their offers and all holders.
+func (v *View) SeesAll() bool {
+	return v.SeesNodes && v.SeesSlices && v.SeesHolders[DRA] && v.SeesHolders[Legacy]
 }
 
 func idOf(pool string) string {
@@ -193,18 +205,11 @@ func (v *View) ClassOfLimit(name string) Class {
 	return Class{}
 }
 
-// Cordon returns the names in a node's cordon annotation.
-func (v *View) Cordon(node string) []string {
-	if v.Nodes[node] == nil {
-		return nil
-	}
-	return wording.Names(v.Nodes[node].Annotations[api.Cordon])
-}
-
 func (c *Client) readNodes(ctx context.Context, v *View) (err error) {
 	err = Each(ctx, c.CoreV1().Nodes().List, metav1.ListOptions{}, func(node *corev1.Node) {
+		v.Cordons[node.Name] = cordonOf(node)
 		v.Nodes[node.Name] = &corev1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: node.Labels, Annotations: map[string]string{api.Cordon: node.Annotations[api.Cordon]}},
+			ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: node.Labels},
 			Spec:       corev1.NodeSpec{Taints: node.Spec.Taints},
 			Status:     corev1.NodeStatus{Capacity: node.Status.Capacity, Allocatable: node.Status.Allocatable},
 		}

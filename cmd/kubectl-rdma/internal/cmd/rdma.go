@@ -49,6 +49,8 @@ func NewCmdRDMA(version string, streams genericiooptions.IOStreams) *cobra.Comma
 		NewCmdInspect(f, streams),
 		NewCmdCordon(f, streams),
 		NewCmdUncordon(f, streams),
+		NewCmdDrain(f, streams),
+		NewCmdPlan(f, streams),
 	)
 	return root
 }

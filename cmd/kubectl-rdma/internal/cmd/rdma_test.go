@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 	"testing"
 	"unicode/utf8"
 
@@ -21,12 +22,24 @@ const asTenant = `/v1/(nodes|pods|configmaps|resourceslices|resourceclaims|devic
 // rdma runs a command in this process, and returns all that it prints.
 func rdma(t *testing.T, server *fakelists.Server, args string) (string, error) {
 	t.Helper()
-	var out bytes.Buffer
+	var out lockedBuffer
 	root := NewCmdRDMA("test", genericiooptions.IOStreams{Out: &out, ErrOut: &out})
 	words := strings.Split(args, " ")
 	root.SetArgs(append([]string{words[0], "--kubeconfig", server.Kubeconfig}, words[1:]...))
 	err := root.ExecuteContext(t.Context())
-	return out.String(), err
+	return out.text.String(), err
+}
+
+// lockedBuffer takes writes from several goroutines, as a terminal does.
+type lockedBuffer struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (b *lockedBuffer) Write(text []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(text)
 }
 
 // prints checks that a command prints some words, whatever the spaces between them, and none that follow a "!".
@@ -231,16 +244,23 @@ func TestCordonAndUncordon(t *testing.T) {
 func TestBadArgumentsAndMissingRights(t *testing.T) {
 	server := fakelists.Start(t, driver("dra"), fakelists.Options{Forbidden: "/exec"})
 	for args, want := range map[string]string{
-		"why":                       "usage: kubectl rdma why (POD | KIND/NAME)",
-		"why job train":             "usage: kubectl rdma why (POD | KIND/NAME)",
-		"why job/":                  "has no name",
-		"inspect":                   "usage: kubectl rdma inspect NODE",
-		"inspect node/":             "name a node",
-		"inspect node-1 --plugin x": `unknown plugin "x"`,
-		"inspect node-1":            `you may not "create pods/exec -n system"`,
-		"cordon node-1":             "usage: kubectl rdma cordon NODE HCA...",
-		"uncordon":                  "usage: kubectl rdma uncordon NODE [HCA...]",
-		"status -o xml":             `unknown format "xml"`,
+		"why":                              "usage: kubectl rdma why (POD | KIND/NAME)",
+		"why job train":                    "usage: kubectl rdma why (POD | KIND/NAME)",
+		"why job/":                         "has no name",
+		"inspect":                          "usage: kubectl rdma inspect NODE",
+		"inspect node/":                    "name a node",
+		"inspect node-1 --plugin x":        `unknown plugin "x"`,
+		"inspect node-1":                   `you may not "create pods/exec -n system"`,
+		"cordon node-1":                    "usage: kubectl rdma cordon NODE HCA...",
+		"uncordon":                         "usage: kubectl rdma uncordon NODE [HCA...]",
+		"pods --hca=":                      "--hca: name an HCA",
+		"pods --hca mlx5_0":                "none could be asked",
+		"drain node-1":                     "usage: kubectl rdma drain NODE HCA...",
+		"drain node-1 ib0 --dry-run=maybe": "dry-run",
+		"plan":                             "name the chart's values with -f",
+		"plan values.yaml":                 "usage: kubectl rdma plan -f VALUES",
+		"plan -f absent.yaml":              "absent.yaml: no such file",
+		"status -o xml":                    `unknown format "xml"`,
 	} {
 		if out, err := rdma(t, server, args); err == nil || !strings.Contains(out, want) {
 			t.Errorf("%s: want an error and %q, got %v and:\n%s", args, want, err, out)

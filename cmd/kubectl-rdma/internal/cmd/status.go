@@ -7,19 +7,28 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	cmdutil "k8s.io/kubectl/pkg/cmd/util"
 
 	"github.com/rdma-shared/rdma-shared-driver/cmd/kubectl-rdma/internal/cluster"
+	"github.com/rdma-shared/rdma-shared-driver/internal/cordon"
 	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
 )
 
 // statusResult is a released format.
 type statusResult struct {
 	Pools   []poolOnNode         `json:"pools"`
+	Cordons []cordonOnNode       `json:"cordons,omitempty"`
 	Lacking []cluster.Permission `json:"lacking,omitempty"`
+}
+
+type cordonOnNode struct {
+	Node string `json:"node"`
+	cordon.Entry
 }
 
 type poolOnNode struct {
@@ -29,7 +38,7 @@ type poolOnNode struct {
 	Healthy bool `json:"healthy"`
 	// State is healthy, unhealthy or empty.
 	State string `json:"state"`
-	// Cordon has the names in the Node's annotation, which need not be HCAs of this pool.
+	// Cordon has the node's cordoned HCAs, which need not be of this pool.
 	Cordon []string `json:"cordon,omitempty"`
 	// ByPlugin has the count of each plugin that serves the pool. In mode both, each has shares of its own.
 	ByPlugin map[string]count `json:"through"`
@@ -78,9 +87,10 @@ func (o *statusOptions) Run(ctx context.Context) error {
 	if len(nowhere) > 0 && view.SeesNodes && view.SeesSlices {
 		o.warn(`no node offers %s. If one should, "kubectl rdma inspect NODE" says why it does not.`, wording.List(nowhere))
 	}
+	cordons := notedCordons(view, rows)
 	switch {
 	case o.forPrograms():
-		return printObject(&o.common, statusResult{Pools: rows, Lacking: o.client.Lacking()})
+		return printObject(&o.common, statusResult{Pools: rows, Cordons: cordons, Lacking: o.client.Lacking()})
 	case len(rows) == 0:
 		fmt.Fprintln(o.ErrOut, "No pools found.")
 		return nil
@@ -89,7 +99,35 @@ func (o *statusOptions) Run(ctx context.Context) error {
 		return err
 	}
 	fmt.Fprintln(o.Out)
-	return o.printTable(tableByNode(rows, o.output == "wide"))
+	if err := o.printTable(tableByNode(rows, o.output == "wide")); err != nil || len(cordons) == 0 {
+		return err
+	}
+	fmt.Fprintln(o.Out)
+	return o.printTable(tableOfCordons(cordons))
+}
+
+// notedCordons returns the entries that say why and when, of the nodes in rows.
+func notedCordons(view *cluster.View, rows []poolOnNode) (cordons []cordonOnNode) {
+	nodes := sets.New[string]()
+	for _, row := range rows {
+		nodes.Insert(row.Node)
+	}
+	for _, node := range sets.List(nodes) {
+		for _, entry := range view.Cordons[node] {
+			if entry.Name != "" {
+				cordons = append(cordons, cordonOnNode{node, entry})
+			}
+		}
+	}
+	return cordons
+}
+
+func tableOfCordons(cordons []cordonOnNode) [][]string {
+	table := [][]string{{"NODE", "CORDONED", "STORED AS", "SINCE", "REASON"}}
+	for _, c := range cordons {
+		table = append(table, []string{c.Node, c.Name, c.HCA, c.Since.Format(time.RFC3339), c.Reason})
+	}
+	return table
 }
 
 func poolsOnNodes(view *cluster.View) []poolOnNode {

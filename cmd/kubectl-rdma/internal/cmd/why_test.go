@@ -33,6 +33,33 @@ func requesting(more string) string {
 	return claiming("requests: [{exactly: {deviceClassName: ib.rdma, " + more + "}}]")
 }
 
+func TestWhyOfAClosedPool(t *testing.T) {
+	const refusal = "denied request: the pool rdma/ib is closed to this namespace; an admin can add it"
+	event := func(reason, object, message string) string {
+		return fmt.Sprintf("{apiVersion: v1, kind: Event, metadata: {name: e, namespace: default}, type: Warning, reason: %s, involvedObject: {%s}, message: %q}", reason, object, message)
+	}
+	policy := func(allowed string) string {
+		return fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy,
+  metadata: {name: v, annotations: {shared.dra.rdma/closed-pool: rdma/ib}, `+chartLabels+`},
+  spec: {matchConstraints: {namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: [%s]}]}}}}`, "policy", allowed)
+	}
+	withTemplate := waiting("resourceClaims: [{name: c, resourceClaimTemplateName: t}]")
+	noTemplate := join(withTemplate, event("FailedResourceClaimCreation", "kind: Pod", `resourceclaimtemplate.resource.k8s.io "t" not found`))
+	noClaim := waiting("resourceClaims: [{name: c, resourceClaimName: c}]")
+	testWhy(t, fakelists.Options{}, map[string]whyCase{
+		"a controller":           {event("FailedCreate", "kind: Job, name: p", refusal), "notAllowed", "Job default/p cannot create a pod, because rdma/ib is closed"},
+		"a template from before": {join(withTemplate, event("FailedResourceClaimCreation", "kind: Pod", refusal)), "notAllowed", "add default to the chart's allowedNamespaces"},
+		"the scheduler":          {pod("p", "", `phase: Pending, conditions: [{type: PodScheduled, message: "`+refusal+`"}]`), "notAllowed", "rdma/ib is closed"},
+		"a refused pod":          {policy("team-a"), "notAllowed", "There is no pod default/p. One that asks for rdma/ib is refused"},
+		"a refused claim":        {join(policy("team-a"), noClaim), "notAllowed", "its ResourceClaim c does not exist"},
+		"a refused template":     {join(policy("team-a"), noTemplate), "notAllowed", "its ResourceClaimTemplate t does not exist"},
+		"an allowed namespace":   {join(policy("default"), noClaim), "other", "its ResourceClaim c does not exist"},
+	})
+	testWhy(t, fakelists.Options{Forbidden: "validatingadmissionpolicies"}, map[string]whyCase{
+		"a tenant": {join(policy("team-a"), noTemplate), "other", "allowedNamespaces, may have refused it"},
+	})
+}
+
 func TestWhyOfLimits(t *testing.T) {
 	// Two of its three shares are free.
 	dra := join(node("node-1", ""), limitsClass("ib"), slice("node-1", "ib", device("a", 3)), held("x", "node-1", "ib", "a", 1))

@@ -38,7 +38,7 @@ func (q *question) readClaims(ctx context.Context, names ...string) (claims []*r
 	for _, entry := range q.pod.Spec.ResourceClaims {
 		name, _, notMade := resourceclaim.Name(q.pod, &entry)
 		if notMade != nil {
-			early, err = q.explainClaimNotMade(ctx, entry.Name)
+			early, err = q.explainClaimNotMade(ctx, entry)
 			return nil, early, err
 		}
 		if name != nil {
@@ -51,7 +51,8 @@ func (q *question) readClaims(ctx context.Context, names ...string) (claims []*r
 			continue
 		}
 		if apierrors.IsNotFound(err) {
-			return nil, q.notRDMA("its ResourceClaim "+name+" does not exist", "create the claim in the pod's namespace. A quota may have refused it."), nil
+			early, err = q.explainMissing(ctx, "ResourceClaim", name)
+			return nil, early, err
 		}
 		if allowed, err := q.Allowed(err, "get resourceclaims.resource.k8s.io"+cluster.In(q.namespace), "it is not known what the pod asks for"); !allowed {
 			return nil, q.cannotTell("you may not read its claim"), err
@@ -61,7 +62,8 @@ func (q *question) readClaims(ctx context.Context, names ...string) (claims []*r
 	return claims, nil, nil
 }
 
-func (q *question) explainClaimNotMade(ctx context.Context, name string) (*Answer, error) {
+func (q *question) explainClaimNotMade(ctx context.Context, entry corev1.PodResourceClaim) (*Answer, error) {
+	name := entry.Name
 	failure, err := q.latestWarning(ctx, func(e *corev1.Event) bool {
 		return e.InvolvedObject.UID == q.pod.UID && e.Reason == "FailedResourceClaimCreation"
 	})
@@ -70,6 +72,10 @@ func (q *question) explainClaimNotMade(ctx context.Context, name string) (*Answe
 		return q.notRDMA("its claim "+name+" has not been made yet", q.seeDescribe()), err
 	case isQuota(failure.Message):
 		return q.answer(Quota, "waits, because a quota refuses its claim "+name, q.quotaRemedy(), failure.Message), err
+	case closedPool(failure.Message) != "":
+		return q.refusedAsClosed(failure.Message), err
+	case entry.ResourceClaimTemplateName != nil && strings.HasSuffix(failure.Message, "not found"):
+		return q.explainMissing(ctx, "ResourceClaimTemplate", *entry.ResourceClaimTemplateName)
 	default:
 		return q.notRDMA("its claim cannot be made: "+failure.Message, "fix what that message names."), err
 	}

@@ -117,6 +117,9 @@ func (q *question) cannotCreate(failure *corev1.Event) *Answer {
 	if isQuota(failure.Message) {
 		return &Answer{Cause: Quota, Summary: owner + " cannot create a pod, because a quota refuses it.", Details: details, Remedy: q.quotaRemedy()}
 	}
+	if pool := closedPool(failure.Message); pool != "" {
+		return &Answer{Cause: NotAllowed, Summary: owner + " cannot create a pod, because " + pool + " is closed to its namespace.", Details: details, Remedy: q.closedRemedy()}
+	}
 	return &Answer{Cause: Other, Summary: owner + " cannot create a pod, for a reason other than RDMA.", Details: details, Remedy: "fix what that message names."}
 }
 

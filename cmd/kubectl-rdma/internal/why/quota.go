@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rdma-shared/rdma-shared-driver/cmd/kubectl-rdma/internal/cluster"
+	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
 )
 
 // A ResourceQuota refuses an object when it is created. So a pod with a limit does not wait: it is never made. And a
@@ -27,6 +28,14 @@ func (q *question) noSuchPod(ctx context.Context) (*Answer, error) {
 	spent, err := q.spentQuotas(ctx)
 	if err != nil {
 		return nil, err
+	}
+	closed, err := q.closedPools(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if len(closed) > 0 {
+		summary := fmt.Sprintf("There is no pod %s/%s. One that asks for %s is refused, since that is closed to the namespace.", q.namespace, q.name, wording.List(closed))
+		return &Answer{Cause: NotAllowed, Summary: summary, Details: spent, Remedy: "check the pod's name. If it was refused, " + q.closedRemedy()}, nil
 	}
 	if len(spent) == 0 {
 		return nil, fmt.Errorf("there is no pod %q in the namespace %s, and no controller of that name has a pod or has failed to create one; check the name and -n", q.name, q.namespace)

@@ -39,6 +39,9 @@ func (q *question) explainUnscheduled(ctx context.Context) (*Answer, error) {
 	if says := q.schedulerSays(); isQuota(says) {
 		return q.answer(Quota, "waits, because a quota refuses its claim", q.quotaRemedy(), says), nil
 	}
+	if closed := q.refusedAsClosed(q.schedulerSays()); closed != nil {
+		return closed, nil
+	}
 	claims, early, err := q.readClaims(ctx)
 	if early != nil || err != nil {
 		return early, err

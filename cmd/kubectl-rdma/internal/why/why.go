@@ -30,6 +30,7 @@ const (
 	NotOffered  Cause = "notOffered"
 	UnknownPool Cause = "unknownPool"
 	Quota       Cause = "quota"
+	NotAllowed  Cause = "notAllowed"
 	Driver      Cause = "driver"
 	Other       Cause = "other"
 	NotWaiting  Cause = "notWaiting"
