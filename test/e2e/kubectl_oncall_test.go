@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
 )
@@ -79,6 +80,8 @@ func drainOneHCA(c cluster) {
 	c.ready("on-rxe0", "on-rxe1", "of-third", "early", "job-0")
 	c.rdmaExits(0, "cordon localhost rxe0")
 	c.waitForRDMA("- rxe0: it is cordoned", "inspect localhost --plugin legacy")
+	// Start times have whole seconds, and a pod of the cordon's own second counts as a holder.
+	time.Sleep(time.Second)
 	c.create(claimPod("late", "pair.rdma", ""))
 	c.ready("late")
 	c.has("late", full, "rxe1")
@@ -124,7 +127,8 @@ func planAndUpgrade(c cluster) {
 	legacy := c.onCallValues("legacy", strings.Replace(onCallPair, "pair", "renamed", 1), onCallRails, onCallThird)
 	c.rdmaExits(2, "plan -f "+legacy, "The mode changes from both to legacy", "rdma/rails localhost empty", "default/on-rxe1 localhost rdma/rails the DRA driver goes")
 	c.install("-f", legacy)
-	c.kubectl("delete", "pod", "on-rxe1", "--wait=false", "--grace-period=1")
+	_, err := c.Kubectl("delete", "pod", "on-rxe1", "--grace-period=1", "--timeout=20s")
+	h.Contains(c.t, fmt.Sprint(err), "timed out")
 	c.why("on-rxe1", "driver", "stays Terminating")
 	c.rdmaExits(0, "inspect localhost", "Pool rdma/rails: LEFT OUT")
 }

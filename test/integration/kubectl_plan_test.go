@@ -116,9 +116,9 @@ func TestKubectlPlanOfPools(t *testing.T) {
 		return planValues("", "{resourceName: ib, rdmaHcaMax: 8, "+keys+"}", plannedRails)
 	}
 	f.foresees(planValues("", plannedIB, plannedRails), 0, "as they are: 3", "!POOL")
-	f.foresees(ibWith("devices: [ib1]"), 2, "rdma/ib gpu-1, gpu-2 members loses mlx5_0", "rdma/ib small-1 empty is empty: ifNames wants ib1",
+	f.foresees(ibWith("devices: [ib1]"), 2, "rdma/ib gpu-1, gpu-2 members loses mlx5_0", "rdma/ib small-1 empty ifNames wants ib1",
 		"team-a/whole small-1 rdma/ib its pool has no HCA left", "!team-a/old", "!team-a/rail", "as they are: 0")
-	f.foresees(ibWith("minActiveHCAs: 2"), 2, "rdma/ib small-1 unhealthy is unhealthy: minActiveHCAs is 2", "!COULD NOT", "as they are: 2")
+	f.foresees(ibWith("minActiveHCAs: 2"), 2, "rdma/ib small-1 unhealthy minActiveHCAs is 2", "!COULD NOT", "as they are: 2")
 	f.foresees(ibWith("nodeSelector: {group: gpu}"), 2, `rdma/ib small-1 goes nodeSelector wants group=gpu (found "small")`, "team-a/old small-1 rdma/ib its pool goes")
 	f.foresees(ibWith("access: verbs, perHCA: true"), 0, "settings access from full to verbs; perHCA from false to true", "!COULD NOT")
 	f.foresees(ibWith("devices: [ib0, ib1], colour: red"), 0, `warning configList[0]: the key "colour" is unknown`, "!/dev/stdin")

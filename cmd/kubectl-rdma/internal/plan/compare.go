@@ -85,6 +85,8 @@ func comparePool(old, next report.Pool, after *report.Report) (changes []Change)
 	add := func(kind, detail string) { changes = append(changes, Change{next.Name, kind, detail}) }
 	fault, _ := after.Fault(next.Name)
 	why := strings.TrimPrefix(fault.Message, "pool "+next.Name+" ")
+	why = strings.TrimPrefix(why, "is empty: ")
+	why = strings.TrimPrefix(why, "is unhealthy: ")
 	if next.Shares == 0 {
 		if isNew || old.Shares > 0 {
 			add(empty, why)
