@@ -3,6 +3,7 @@ package integration
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path"
@@ -10,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
@@ -76,7 +79,9 @@ func TestChartPassesTheConfigOn(t *testing.T) {
 		h.Must(t, err)
 		got, err := config.Parse("c", []byte(h.Objects[corev1.ConfigMap](t, render(t, string(values)), "ConfigMap")[0].Data["config.json"]))
 		h.Must(t, err)
-		h.Equal(t, demo, want, got)
+		if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.Prefix{})); diff != "" {
+			t.Errorf("%s (-want +got):\n%s", demo, diff)
+		}
 	}
 }
 
