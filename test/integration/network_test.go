@@ -29,13 +29,6 @@ func railArgs(i int) string {
 	return fmt.Sprintf(" --parent=eth%[1]d --type=macvlan --address=192.168.%[1]d.7/24 --hosts=192.168.0.0/16 --pods=10.64.0.0/10 --hca=mlx5_%[1]d", i)
 }
 
-func waitForNetworkProblem(t *testing.T, p *h.Process, parts ...string) {
-	t.Helper()
-	p.WaitForLog(parts[0])
-	_, status := p.Get("/status")
-	h.Contains(t, status, parts...)
-}
-
 func TestBothPluginsNameTheRails(t *testing.T) {
 	t.Parallel()
 	host := hostWithParents(t)
@@ -73,7 +66,8 @@ func TestWithoutTheHookAPoolWithANetworkOffersNothing(t *testing.T) {
 			n := h.NewNode(t, hostWithParents(t), fakekubelet.Options{}, networkConfig("10.64.0.0/10"))
 			p := n.Start(legacyBinary, args...)
 			p.WaitForStatus("/readyz", 200)
-			waitForNetworkProblem(t, p, cause, "RDMANetworkNeedsHook")
+			waitForProblem(t, p, cause, true)
+			h.Contains(t, status(p), "RDMANetworkNeedsHook")
 			h.Eventually(t, "healthy shares", 0, func() int { return n.Kubelet.Allocatable("rdma/rail0") })
 			_, err := n.Kubelet.Allocate("rdma/rail0", "0")
 			h.Contains(t, fmt.Sprint(err), cause)
@@ -83,7 +77,7 @@ func TestWithoutTheHookAPoolWithANetworkOffersNothing(t *testing.T) {
 	t.Run("DRA", func(t *testing.T) {
 		t.Parallel()
 		d := newDRANode(t, hostWithParents(t), fakeapi.Options{}, networkConfig("10.64.0.0/10"))
-		waitForNetworkProblem(t, d.startDriver(), "it is turned off", "RDMANetworkNeedsHook")
+		waitForProblem(t, d.startDriver(), "its network needs the hook, and it is turned off", true)
 		h.Equal(t, "shares", 0, d.api.Shares("rail0"))
 	})
 }
