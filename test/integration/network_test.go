@@ -59,7 +59,7 @@ func TestWithoutTheHookAPoolWithANetworkOffersNothing(t *testing.T) {
 	for cause, args := range map[string][]string{
 		"comes only through CDI":  nil,
 		"it is turned off":        {"--use-cdi"},
-		"cannot run on this node": {"--use-cdi", "--hook-dir", writeFile(t, "not-a-directory", "") + "/hooks"},
+		"cannot run on this node": {"--use-cdi", "--hook-dir", writeFile(t, t.TempDir()+"/not-a-directory", "") + "/hooks"},
 	} {
 		t.Run(cause, func(t *testing.T) {
 			t.Parallel()
