@@ -47,6 +47,7 @@ func NewCmdRDMA(version string, streams genericiooptions.IOStreams) *cobra.Comma
 		NewCmdPods(f, streams),
 		NewCmdWhy(f, streams),
 		NewCmdInspect(f, streams),
+		NewCmdCheck(f, streams),
 		NewCmdCordon(f, streams),
 		NewCmdUncordon(f, streams),
 		NewCmdDrain(f, streams),

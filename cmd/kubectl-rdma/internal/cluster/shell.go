@@ -1,0 +1,85 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/klog/v2"
+	"k8s.io/kubectl/pkg/cmd/exec"
+)
+
+// maxShellBytes has room for the survey of a node with hundreds of HCAs.
+const maxShellBytes = 4 << 20
+
+// ErrNoShell is the error for a container that cannot run a script.
+var ErrNoShell = errors.New("the image has no sh")
+
+var (
+	// noShell matches what runc and crun say.
+	noShell = regexp.MustCompile("[\"`']sh[\"`'].* not found")
+	// forReaders matches a script's indentation and its lines of comment.
+	forReaders = regexp.MustCompile(`(?m)^\t*(#.*\n)?`)
+)
+
+// Container names one in a pod.
+type Container struct{ Namespace, Pod, Name string }
+
+// LacksShell reports whether a runtime's message says that there is no sh.
+func LacksShell(message string) bool { return noShell.MatchString(message) }
+
+// Shell runs a script in a container, and returns its output. The first of args is the script's name.
+// The timeout ends only the wait: a script must end by itself.
+func (c *Client) Shell(ctx context.Context, container Container, timeout time.Duration, script string, args ...string) (string, error) {
+	// The executor logs each stream that Ctrl-C breaks off. A logger with no sink drops that.
+	running, stop := context.WithCancelCause(klog.NewContext(ctx, klog.Logger{}))
+	defer stop(nil)
+	running, cancel := context.WithTimeout(running, timeout)
+	defer cancel()
+	stdout := &boundedBuffer{limit: maxShellBytes, stop: stop}
+	stderr := &boundedBuffer{limit: maxErrorBytes, stop: stop}
+	// The command travels in the URL, which proxies limit to 8 KiB or so.
+	command := append([]string{"sh", "-c", forReaders.ReplaceAllString(script, "")}, args...)
+	options := &corev1.PodExecOptions{Container: container.Name, Command: command, Stdout: true, Stderr: true}
+	url := c.CoreV1().RESTClient().Post().Namespace(container.Namespace).Resource("pods").Name(container.Pod).
+		SubResource("exec").VersionedParams(options, scheme.ParameterCodec).URL()
+	err := new(exec.DefaultRemoteExecutor).ExecuteWithContext(running, url, c.Config, nil, stdout, stderr, false, nil)
+	switch {
+	case running.Err() != nil:
+		return "", context.Cause(running)
+	case err == nil:
+		return stdout.kept.String(), nil
+	case LacksShell(err.Error() + stderr.kept.String()):
+		return "", ErrNoShell
+	default:
+		return "", errors.New(strings.TrimSpace(fmt.Sprintf("%v %.300s", err, bytes.TrimSpace(stderr.kept.Bytes()))))
+	}
+}
+
+// MayNot returns those of some permissions that the user lacks in a namespace. Each is as "kubectl auth can-i" takes
+// it, such as "create pods/exec" or "delete jobs.batch".
+func (c *Client) MayNot(ctx context.Context, namespace string, permissions ...string) (lacking []string, err error) {
+	for _, permission := range permissions {
+		wanted := &authorizationv1.ResourceAttributes{Namespace: namespace}
+		wanted.Verb, wanted.Resource, _ = strings.Cut(permission, " ")
+		wanted.Resource, wanted.Subresource, _ = strings.Cut(wanted.Resource, "/")
+		wanted.Resource, wanted.Group, _ = strings.Cut(wanted.Resource, ".")
+		review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: wanted}}
+		review, err := c.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+		if err != nil {
+			return nil, fmt.Errorf("ask whether you may %s: %w", permission, err)
+		}
+		if !review.Status.Allowed {
+			lacking = append(lacking, permission)
+		}
+	}
+	return lacking, nil
+}
