@@ -21,7 +21,7 @@ E2E := go test -tags lab -count=1 -v ./test/e2e
 # Between them, these cover each mode, real traffic, a fault and an upgrade.
 QUICK := TestDRA|TestLegacy|TestAJobOnTwoNodes|TestLimitsAtAdmission|TestALostCDIFile|TestUpgradeAndRollback
 
-.PHONY: build image dist test lint generate fuzz lab demo e2e-quick e2e bench clean
+.PHONY: build image check-image dist test lint generate fuzz lab demo e2e-quick e2e bench clean
 
 build: ## the binaries, in bin/
 	$(BUILD) -o bin/ ./cmd/kubelet-plugin ./cmd/legacy-plugin ./cmd/rdma-probe ./cmd/rdma-hook ./cmd/kubectl-rdma
@@ -32,13 +32,23 @@ image: ## an OCI archive for ARCHS, in dist/
 	done
 	go run ./deployments/container -o $(DIST)/rdma-shared-driver-$(VERSION).oci.tar -tag $(VERSION) $(ARCHS:%=$(DIST)/linux-%)
 
-dist: image ## the binaries, the image, the packaged chart, and kubectl-rdma for PLUGIN_PLATFORMS, in dist/
+check-image: ## the OCI archive of rdma-check for ARCHS, in dist/
+	for arch in $(ARCHS); do deployments/check-image/unpack.sh $(DIST)/rdma-check/$$arch $$arch || exit; done
+	go run ./deployments/check-image -o $(DIST)/rdma-check-$(VERSION).oci.tar -tag $(VERSION) $(ARCHS:%=$(DIST)/rdma-check/%)
+	rm -rf $(DIST)/rdma-check
+
+dist: image ## the binaries, both images, the packaged chart, and kubectl-rdma for PLUGIN_PLATFORMS, in dist/
 	for platform in $(PLUGIN_PLATFORMS); do \
 		os=$${platform%/*} arch=$${platform#*/}; \
 		GOOS=$$os GOARCH=$$arch $(BUILD) -o $(DIST)/kubectl-rdma/$$os-$$arch/ ./cmd/kubectl-rdma || exit; \
 	done
 	$(SETUP) helm
 	$(LAB_CACHE)/helm/helm package deployments/helm/rdma-shared-driver -d $(DIST) --version $(VERSION) --app-version $(VERSION)
+ifeq ($(wildcard /usr/share/keyrings/debian-archive-keyring.gpg),)
+	@echo "Left out the image rdma-check, which needs apt-get and the package debian-archive-keyring. See docs/check.md."
+else
+	$(MAKE) check-image
+endif
 
 test: ## all tests that need no root, cluster or hardware
 	$(SETUP) helm
@@ -74,7 +84,11 @@ e2e-quick: lab ## the end-to-end tests that CI runs
 	$(SETUP) upgrade
 	$(E2E) -timeout 40m -run '^($(QUICK))$$'
 
-e2e: lab ## all end-to-end tests; RUN=pattern picks some, and SHUFFLE=on changes their order
+LAB_CHECK_IMAGE := $(LAB_CACHE)/check-image/rdma-check-lab.oci.tar
+$(LAB_CHECK_IMAGE):
+	$(MAKE) -s check-image ARCHS=amd64 VERSION=lab DIST=$(@D)
+
+e2e: lab $(LAB_CHECK_IMAGE) ## all end-to-end tests; RUN=pattern picks some, and SHUFFLE=on changes their order
 	$(SETUP) e2e
 	$(E2E) -timeout 180m -run '$(RUN)' -shuffle $(or $(SHUFFLE),off)
 

@@ -6,6 +6,7 @@ import (
 	"debug/elf"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -45,6 +46,35 @@ func TestDistWorksOutsideTheCheckout(t *testing.T) {
 		}
 	}
 	h.Equal(t, "version in the image", "legacy-plugin 1.2.3\n", local(t, dir, "amd64/bin/k8s-rdma-shared-dp", "-v"))
+
+	checkImage := "docker://" + registry + "/rdma-check:1.2.3"
+	local(t, dir, "skopeo", "copy", "--all", "--dest-tls-verify=false", "oci-archive:rdma-check-1.2.3.oci.tar", checkImage)
+	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
+		root := dir + "/check-" + arch
+		local(t, dir, "skopeo", "--override-arch", arch, "copy", "--src-tls-verify=false", checkImage, "dir:"+root)
+		local(t, root, "sh", "-c", "tar -xf $(ls -S | head -n 1)")
+		for _, name := range []string{"bin/sh", "bin/sleep", "bin/ib_write_bw", "bin/ibv_devinfo", "lib/*/libibverbs/libmlx5-*"} {
+			hasAllLibraries(t, root, name, machine)
+		}
+	}
+}
+
+// hasAllLibraries checks a file of an unpacked image, and each library that it loads.
+func hasAllLibraries(t *testing.T, root, pattern string, machine elf.Machine) {
+	t.Helper()
+	names, _ := filepath.Glob(filepath.Join(root, pattern))
+	if len(names) == 0 {
+		t.Fatalf("%s has no %s", root, pattern)
+	}
+	binary, err := elf.Open(names[0])
+	h.Must(t, err)
+	defer binary.Close()
+	h.Equal(t, names[0], machine, binary.Machine)
+	libraries, err := binary.ImportedLibraries()
+	h.Must(t, err)
+	for _, library := range libraries {
+		hasAllLibraries(t, root, "lib/*-linux-gnu/"+library, machine)
+	}
 }
 
 // The module's URL is pointed at a copy of the last commit, with a module cache of its own that is filled from the usual one.
