@@ -43,12 +43,12 @@ func (s *story) excerpt(output string, words ...string) {
 }
 
 func (s *story) tell() error {
-	for _, chapter := range []func() error{s.install, s.startJob, s.register, s.write, s.pingPong} {
+	for _, chapter := range []func() error{s.install, s.startJob, s.register, s.write, s.pingPong, s.breakARail} {
 		if err := chapter(); err != nil {
 			return err
 		}
 	}
-	s.step("Done. docs/jobs.md shows how to run your own.")
+	s.step("Done. docs/dayone.md shows how to do all this on a cluster.")
 	return nil
 }
 
