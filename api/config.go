@@ -29,6 +29,10 @@ type Pool struct {
 	Exclude Selectors
 	// MinActiveHCAs is how many members must have an ACTIVE port for the pool to be healthy.
 	MinActiveHCAs int
+	// MinRate is in Gb/s. A slower port counts as not ACTIVE. 0 sets no bound.
+	MinRate int
+	// MaxFlaps is how often a port may have gone down within an hour, and still count as ACTIVE. nil sets no bound.
+	MaxFlaps *int
 	// Optional says that the pool is not for a node on which no HCA matches.
 	Optional  bool
 	PodLimits PodLimits
@@ -37,6 +41,9 @@ type Pool struct {
 	// Network is nil if pods get no interface from the pool.
 	Network *Network
 }
+
+// HighestMaxFlaps is the most that MaxFlaps can be. The driver counts no further than one above it.
+const HighestMaxFlaps = 1000
 
 // Name returns the pool's extended resource name, such as "rdma/hca".
 func (p Pool) Name() string { return p.ResourcePrefix + "/" + p.ResourceName }

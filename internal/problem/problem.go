@@ -14,7 +14,15 @@ type Problem struct {
 	Remedy  string `json:"remedy"`
 	// Pool is the name of the pool that the problem is about, if any.
 	Pool string `json:"pool,omitempty"`
+	// HCA and Port are those that the problem is about, if any.
+	HCA  string `json:"hca,omitempty"`
+	Port int    `json:"port,omitempty"`
+	// Pod gets an Event of the problem too, unless it is zero.
+	Pod Pod `json:"-"`
 }
+
+// Pod names a pod.
+type Pod struct{ Namespace, Name, UID string }
 
 func (p Problem) String() string { return p.Message + "; " + p.Remedy }
 

@@ -17,6 +17,11 @@ type HCA struct {
 	Nodes            []DeviceNode `json:"nodes"`
 	Isolated         string       `json:"isolated,omitempty"`
 	SubnetManagement []string     `json:"subnetManagement,omitempty"`
+	PhysicalFunction string       `json:"physicalFunction,omitempty"`
+	Firmware         string       `json:"firmware,omitempty"`
+	VerbsABI         string       `json:"verbsABI,omitempty"`
+	PCIe             []PCIeLink   `json:"pcie,omitempty"`
+	FullPKeys        []PKey       `json:"fullPKeys,omitempty"`
 }
 
 // Function is the PCI function of an HCA.
@@ -34,17 +39,37 @@ type Netdev struct {
 	Name     string `json:"name"`
 	Role     string `json:"role"`
 	LinkType string `json:"linkType"`
+	MTU      int    `json:"mtu,omitempty"`
 }
 
 // Port is a port of an HCA.
 type Port struct {
-	Number     int    `json:"number"`
-	State      string `json:"state"`
-	PhysState  string `json:"physState"`
-	LinkLayer  string `json:"linkLayer"`
-	Rate       string `json:"rate"`
-	GIDs       int    `json:"gids"`
-	OnlyRoCEv2 bool   `json:"onlyRoCEv2,omitempty"`
+	Number      int    `json:"number"`
+	State       string `json:"state"`
+	PhysState   string `json:"physState"`
+	LinkLayer   string `json:"linkLayer"`
+	Rate        string `json:"rate"`
+	GIDs        int    `json:"gids"`
+	OnlyRoCEv2  bool   `json:"onlyRoCEv2,omitempty"`
+	NoGID       bool   `json:"noGID,omitempty"`
+	DefaultPKey string `json:"defaultPKey,omitempty"`
+	Flaps       int    `json:"flaps,omitempty"`
+}
+
+// PCIeLink is one link on the way from an HCA to the processor.
+type PCIeLink struct {
+	Device   string  `json:"device"`
+	Speed    float64 `json:"speed"`
+	Width    int     `json:"width"`
+	MaxSpeed float64 `json:"maxSpeed,omitempty"`
+	MaxWidth int     `json:"maxWidth,omitempty"`
+}
+
+// PKey is an entry of an InfiniBand port's table of partition keys.
+type PKey struct {
+	Port  int    `json:"port"`
+	Index int    `json:"index"`
+	Key   string `json:"key"`
 }
 
 // DeviceNode is a character device that a container needs.

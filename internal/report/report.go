@@ -24,6 +24,10 @@ type Report struct {
 	// Undecided are the names of the pools that depend on labels which are not known.
 	Undecided []string          `json:"undecided,omitempty"`
 	Problems  []problem.Problem `json:"problems"`
+	// Cordons are the HCAs that are out of service, whether or not a pool would have them.
+	Cordons []Cordon `json:"cordons,omitempty"`
+	// NvidiaPeermem says whether that module is loaded. It is nil if that is not known.
+	NvidiaPeermem *bool `json:"nvidiaPeermem,omitempty"`
 	// Members are the HCAs that are in a pool.
 	Members []HCA `json:"-"`
 }
@@ -38,6 +42,8 @@ type Pool struct {
 	Memlock     string        `json:"memlock"`
 	PodLimits   api.PodLimits `json:"podLimits,omitzero"`
 	SharesMax   int           `json:"sharesMax,omitempty"`
+	MinRate     int           `json:"minRate,omitempty"`
+	MaxFlaps    *int          `json:"maxFlaps,omitempty"`
 	PerHCA      bool          `json:"perHCA,omitempty"`
 	Network     *Network      `json:"network,omitempty"`
 	Healthy     bool          `json:"healthy"`

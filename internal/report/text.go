@@ -26,6 +26,9 @@ func (r *Report) WriteText(w io.Writer) error {
 		return err
 	}
 
+	r.writeFacts(out)
+	r.writeCordons(out)
+
 	roots := map[string]string{}
 	for _, hca := range r.HCAs {
 		roots[hca.Name] = hca.PCIeRoot
@@ -111,6 +114,12 @@ func (p Pool) summary() string {
 	}
 	if p.SharesMax > 0 {
 		settings += ", sharesMax " + strconv.Itoa(p.SharesMax)
+	}
+	if p.MinRate > 0 {
+		settings += ", minRate " + strconv.Itoa(p.MinRate)
+	}
+	if p.MaxFlaps != nil {
+		settings += ", maxFlaps " + strconv.Itoa(*p.MaxFlaps)
 	}
 	return shares + ", " + settings + ", " + health
 }

@@ -23,6 +23,8 @@ const (
 	maxShares = 65536
 	// maxActiveHCAs is far more than a host has.
 	maxActiveHCAs = 65536
+	// maxGigabits is far above any port's rate, and below most rates that are given in Mb/s by mistake.
+	maxGigabits = 9999
 	// maxValueBytes leaves room for a pasted sysfs path. The report repeats a value for each HCA that it rejects.
 	maxValueBytes = 1024
 )

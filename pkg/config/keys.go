@@ -30,7 +30,7 @@ var (
 	topNames  = []string{"periodicUpdateInterval", configListKey}
 	poolNames = []string{
 		"resourcePrefix", "resourceName", "rdmaHcaMax",
-		devicesKey, selectorsKey, excludeKey, nodeSelectorKey, "optional", "minActiveHCAs",
+		devicesKey, selectorsKey, excludeKey, nodeSelectorKey, "optional", "minActiveHCAs", "minRate", "maxFlaps",
 		"access", "requireActive", maxSharesKey, "perHCA",
 		memlockKey, podLimitsKey, sharesMaxKey, networkKey,
 	}
@@ -59,6 +59,8 @@ func (r *reader) poolValues(keys map[string]field) api.Pool {
 		NodeSelector:        r.labels(keys[nodeSelectorKey]),
 		Optional:            r.boolean(keys["optional"]),
 		MinActiveHCAs:       r.integer(keys["minActiveHCAs"], 0, 0, maxActiveHCAs),
+		MinRate:             r.limit(keys["minRate"], maxGigabits),
+		MaxFlaps:            r.maxFlaps(keys["maxFlaps"]),
 		Access:              choice(r, keys["access"], api.AccessFull, api.AccessLevels()...),
 		RequireActive:       choice(r, keys["requireActive"], api.RequireAny, api.RequireNone, api.RequireAny, api.RequireAll),
 		MaxSharesPerRequest: r.integer(keys[maxSharesKey], 1, 1, 8),
@@ -67,6 +69,17 @@ func (r *reader) poolValues(keys map[string]field) api.Pool {
 		PodLimits:           r.podLimits(keys[podLimitsKey]),
 		SharesMax:           r.limit(keys[sharesMaxKey], maxShares),
 	}
+}
+
+// maxFlaps returns nil for a key that is absent, since 0 is the strictest value.
+func (r *reader) maxFlaps(f field) *int {
+	if f.Node == nil {
+		return nil
+	}
+	if !f.present() {
+		r.fail(f, "it has no value", "write a whole number, or remove the key for no limit")
+	}
+	return new(r.integer(f, 0, 0, api.HighestMaxFlaps))
 }
 
 // selectorKey is a key under a pool's selectors.

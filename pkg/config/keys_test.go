@@ -91,6 +91,16 @@ var poolKeys = []key{
 		value: whole(0, 0, maxActiveHCAs),
 	},
 	{
+		name:  "minRate",
+		doc:   "In Gb/s, such as `400`. A slower port [counts as not ACTIVE](hardware.md#ports-that-are-active-but-bad).",
+		value: upperBound(maxGigabits),
+	},
+	{
+		name:  "maxFlaps",
+		doc:   "A port that went down more often within the last hour counts as not ACTIVE.",
+		value: value{schema: whole(0, 0, api.HighestMaxFlaps).schema},
+	},
+	{
 		name:  "access",
 		doc:   "`verbs`: `uverbs*` and `rdma_cm`. `mad`: also `umad*`. `full`: also `issm*`. See [security](security.md).",
 		value: word(api.AccessFull, api.AccessLevels()),

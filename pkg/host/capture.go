@@ -60,7 +60,7 @@ func Capture(root string, w io.Writer) error {
 
 // publicContent returns what a capture holds of a file: nothing that would identify the host.
 func (s *scanner) publicContent(name string) string {
-	if !strings.HasPrefix(name, "/sys/") || path.Base(path.Dir(name)) == "gids" {
+	if !strings.HasPrefix(name, "/sys/") {
 		return ""
 	}
 	// The VPD has the card's serial number. Only the mark matters to a scan.
@@ -71,6 +71,10 @@ func (s *scanner) publicContent(name string) string {
 		return ""
 	}
 	content := s.read(name)
+	// A GID has an address in it. To a scan it only matters whether it is zero.
+	if path.Base(path.Dir(name)) == "gids" && content != zeroGID {
+		return ""
+	}
 	// node_desc usually holds the host's name. Only siw's fixed text matters to a scan.
 	if path.Base(name) == "node_desc" && content != siwDescription {
 		return ""

@@ -2,8 +2,8 @@ package host
 
 import "strconv"
 
-// Counters reads a port's counters and hw_counters. A driver may lack either directory. A counter that cannot be
-// read is left out. rdmamap would give 0 for it, which Prometheus takes for a reset.
+// Counters reads a port's counters and hw_counters, and its netdev's rx_crc_errors. A driver may lack any of them.
+// A counter that cannot be read is left out. rdmamap would give 0 for it, which Prometheus takes for a reset.
 func Counters(root, hca string, port int) map[string]uint64 {
 	t := newTree(root)
 	counters := map[string]uint64{}
@@ -16,7 +16,26 @@ func Counters(root, hca string, port int) map[string]uint64 {
 			}
 		}
 	}
+	// An Ethernet link's own errors are counted by its netdev.
+	if t.read(portDir(hca, port)+"/link_layer") == "Ethernet" {
+		const name = "rx_crc_errors"
+		value, err := strconv.ParseUint(t.read(netDir+"/"+t.netdevOf(hca, port)+"/statistics/"+name), 10, 64)
+		if err == nil {
+			counters[name] = value
+		}
+	}
 	// This is a setting that lies among the counters: how long the kernel caches them.
 	delete(counters, "lifespan")
 	return counters
+}
+
+// netdevOf returns the netdev of a port's first GID, or else the only one of its device, or "".
+func (t *tree) netdevOf(hca string, port int) string {
+	if attached := t.read(portDir(hca, port) + "/gid_attrs/ndevs/0"); attached != "" {
+		return attached
+	}
+	if names := t.list(classDir+"/"+hca+"/device/net", ""); len(names) == 1 {
+		return names[0]
+	}
+	return ""
 }

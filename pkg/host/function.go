@@ -92,11 +92,13 @@ func (s *scanner) describeHardware(hca *HCA, device string) {
 		withNetdevs = sf
 	case s.exists(function + "/physfn"):
 		hca.FunctionType = virtualFn
+		hca.PhysicalFunction = s.function(s.resolve(function + "/physfn")).PCIAddress
 	default:
 		hca.FunctionType = physical
 	}
 	s.functionDirs[hca.Name] = function
 	hca.Function = s.function(function)
+	hca.PCIe = s.pcieLinks(function)
 	hca.Netdevs = s.netdevs(withNetdevs, s.attachedNetdevs(hca), true)
 }
 

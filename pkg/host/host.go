@@ -16,7 +16,11 @@ type Host struct {
 	HCAs []HCA // sorted by name
 	// Exclusive is set when the kernel confines each HCA to one network namespace.
 	Exclusive bool
-	Problems  []problem.Problem
+	// NICs could have an RDMA device, and have none.
+	NICs []NIC
+	// NvidiaPeermem says whether that module is loaded. It is nil for a capture from before that was looked at.
+	NvidiaPeermem *bool
+	Problems      []problem.Problem
 }
 
 // HCA is an entry of /sys/class/infiniband. A field is empty where sysfs does not tell.
@@ -35,6 +39,15 @@ type HCA struct {
 	Isolated string `json:"isolated,omitempty"`
 	// SubnetManagement names the devices, such as smi0, whose umad and issm nodes are among this HCA's.
 	SubnetManagement []string `json:"subnetManagement,omitempty"`
+	// PhysicalFunction is the PCI address of a VF's PF.
+	PhysicalFunction string `json:"physicalFunction,omitempty"`
+	Firmware         string `json:"firmware,omitempty"` // fw_ver
+	// VerbsABI is the abi_version of the uverbs node, which a container's provider library must know.
+	VerbsABI string `json:"verbsABI,omitempty"`
+	// PCIe has the links between the HCA and the processor, its own first.
+	PCIe []PCIeLink `json:"pcie,omitempty"`
+	// FullPKeys are the keys with which a port is a full member. They are listed only where its default key is not one.
+	FullPKeys []PKey `json:"fullPKeys,omitempty"`
 	// Addresses are those of the netdevs that can be the parent of a pod's interface. Only a RoCE HCA has any.
 	Addresses []Address `json:"addresses,omitempty"`
 }
@@ -59,7 +72,8 @@ type Function struct {
 type Netdev struct {
 	Name     string `json:"name"`
 	Role     Role   `json:"role"`
-	LinkType string `json:"linkType"` // type: ether or infiniband; of RoleOwn only
+	LinkType string `json:"linkType"`      // type: ether or infiniband; of RoleOwn only
+	MTU      int    `json:"mtu,omitempty"` // not of RoleRepresentor
 }
 
 // Role is how a netdev belongs to an HCA.
@@ -82,6 +96,12 @@ type Port struct {
 	GIDs      int    `json:"gids"`      // the number of entries in gids; of Ethernet ports only
 	// OnlyRoCEv2 is set for a port that is known to lack RoCE v1, so that an address takes one GID and not two.
 	OnlyRoCEv2 bool `json:"onlyRoCEv2,omitempty"`
+	// NoGID is set for an ACTIVE Ethernet port whose GIDs are all zero.
+	NoGID bool `json:"noGID,omitempty"`
+	// DefaultPKey is the partition key at index 0 of an ACTIVE InfiniBand port, such as 0xffff.
+	DefaultPKey string `json:"defaultPKey,omitempty"`
+	// Flaps is how often the link went down within the last hour. One scan cannot tell, so only a pool.Loop sets it.
+	Flaps int `json:"flaps,omitempty"`
 }
 
 // Node is a character device that a container needs.
@@ -97,6 +117,9 @@ type Node struct {
 
 // Active reports whether the port carries traffic.
 func (p Port) Active() bool { return strings.HasPrefix(p.State, "ACTIVE") }
+
+// Gigabits returns the port's rate in Gb/s, or 0 if that is not known.
+func (p Port) Gigabits() float64 { return numberBefore(p.Rate, " Gb/sec") }
 
 // IsRoCE reports whether the HCA takes its GIDs from the addresses of its netdevs. iWARP is on Ethernet too, but has one fixed GID.
 func (h *HCA) IsRoCE() bool {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -25,6 +26,9 @@ func (s *scanner) netdevs(device string, attached []string, underDevice bool) []
 		netdev := Netdev{Name: name, Role: role}
 		if role == RoleOwn {
 			netdev.LinkType = s.linkType(dir)
+		}
+		if role != RoleRepresentor {
+			netdev.MTU, _ = strconv.Atoi(s.read(dir + "/mtu")) // It is 0 if it cannot be read.
 		}
 		found = append(found, netdev)
 		if role == RoleRepresentor {

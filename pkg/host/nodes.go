@@ -18,6 +18,8 @@ type nodeClass struct {
 	listed map[string]bool
 	// nodes has those entries that also exist under /dev.
 	nodes map[string][]Node
+	// abi has the entries' abi_version. Only uverbs has one for each device.
+	abi map[string]string
 }
 
 // readNodeClasses reads each class directory once, where rdmamap.GetRdmaCharDevices would read them all again
@@ -30,11 +32,14 @@ func (s *scanner) readNodeClasses() {
 
 // readNodeClass goes by ibdev, since the number of a node does not say whose it is.
 func (s *scanner) readNodeClass(dir, kind string, access api.Access) nodeClass {
-	class := nodeClass{listed: map[string]bool{}, nodes: map[string][]Node{}}
+	class := nodeClass{listed: map[string]bool{}, nodes: map[string][]Node{}, abi: map[string]string{}}
 	for _, name := range s.list(dir, kind) {
 		entry := dir + "/" + name
 		device := s.read(entry + "/ibdev")
 		class.listed[device] = true
+		if kind == "uverbs" {
+			class.abi[device] = s.read(entry + "/abi_version")
+		}
 		if node := s.node(devDir+"/"+name, entry, access); node != nil {
 			class.nodes[device] = append(class.nodes[device], node...)
 		}

@@ -10,25 +10,32 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
 )
 
-const maxGIDs = 4096
+const (
+	maxGIDs = 4096
+	// zeroGID is what the kernel shows for an unused entry.
+	zeroGID = "0000:0000:0000:0000:0000:0000:0000:0000"
+)
 
 // Scan reads the host whose /sys and /dev are below root, an absolute path. It cannot fail: what keeps an
 // HCA from being shared is among the result's problems. If the process cannot open files at all, the result has
 // no HCA, and its one problem has the reason RDMAScanFailed.
 func Scan(root string) *Host { return new(Scanner).Scan(root) }
 
-// Scanner scans one host again and again. It remembers what is slow to read and never changes, for as long as
-// the device is there. The zero value is ready. It is not safe for concurrent use.
+// Scanner scans one host again and again. It remembers what is slow to read and seldom or never changes.
+// The zero value is ready. It is not safe for concurrent use.
 type Scanner struct {
-	vpd map[string]vpd // by the directory of the PCI function
+	vpd   map[string]vpd       // by the directory of the PCI function
+	pkeys map[string]pkeyTable // by the table's directory
 }
 
-// Scan gives the same result as the function Scan.
+// Scan gives the same result as the function Scan, except that FullPKeys can be some minutes old.
 func (r *Scanner) Scan(root string) *Host {
 	s := newScanner(newTree(root), r.vpd)
+	s.earlierPKeys = r.pkeys
 	host := s.scan()
 	if s.shortage == nil {
 		r.vpd = s.vpd
+		r.pkeys = s.pkeys
 	}
 	return host
 }
@@ -40,13 +47,14 @@ type scanner struct {
 	// children are the IPoIB children by their parent's name or ifindex. It is nil until it is needed.
 	children map[string][]string
 	// functionDirs has the directory of each hardware HCA's function, by the HCA's name.
-	functionDirs       map[string]string
-	uverbs, umad, issm nodeClass
-	earlierVPD, vpd    map[string]vpd
+	functionDirs        map[string]string
+	uverbs, umad, issm  nodeClass
+	earlierVPD, vpd     map[string]vpd
+	earlierPKeys, pkeys map[string]pkeyTable
 }
 
 func newScanner(t *tree, earlierVPD map[string]vpd) *scanner {
-	return &scanner{tree: t, host: &Host{}, functionDirs: map[string]string{}, earlierVPD: earlierVPD, vpd: map[string]vpd{}}
+	return &scanner{tree: t, host: &Host{}, functionDirs: map[string]string{}, earlierVPD: earlierVPD, vpd: map[string]vpd{}, pkeys: map[string]pkeyTable{}}
 }
 
 func (s *scanner) problem(reason, message, remedy string) {
@@ -66,6 +74,8 @@ func (s *scanner) scan() *Host {
 	s.markNVSwitchManagement()
 	assignIDs(s.host.HCAs)
 	s.addNodes()
+	s.addNICs()
+	s.host.NvidiaPeermem = s.nvidiaPeermem()
 	s.addAddresses()
 
 	if len(s.host.HCAs) == 0 {
@@ -88,6 +98,15 @@ func (s *scanner) scan() *Host {
 	return s.host
 }
 
+// nvidiaPeermem returns nil for an early capture. That has no module's directory, and no HCA's ABI version either.
+func (s *scanner) nvidiaPeermem() *bool {
+	loaded := s.exists("/sys/module/nvidia_peermem")
+	if !loaded && !slices.ContainsFunc(s.host.HCAs, func(hca HCA) bool { return hca.VerbsABI+hca.Firmware != "" }) {
+		return nil
+	}
+	return &loaded
+}
+
 func (s *scanner) explainNoHCA() {
 	switch {
 	case s.exists(classDir):
@@ -100,9 +119,11 @@ func (s *scanner) explainNoHCA() {
 }
 
 func (s *scanner) hca(name, dir string) HCA {
-	hca := HCA{Name: name}
+	hca := HCA{Name: name, Firmware: s.read(dir + "/fw_ver"), VerbsABI: s.uverbs.abi[name]}
 	for _, number := range s.portNumbers(name) {
-		hca.Ports = append(hca.Ports, s.port(name, number))
+		port := s.port(name, number)
+		hca.Ports = append(hca.Ports, port)
+		hca.FullPKeys = append(hca.FullPKeys, s.fullPKeys(name, port)...)
 		// In switchdev mode the first port is the uplink. The others, often hundreds, are the switch's ends of
 		// other functions, and their states say nothing about this one.
 		if len(hca.Ports) == 1 && s.lacksRoCE(name, hca.Ports[0]) {
@@ -136,8 +157,20 @@ func (s *scanner) port(hca string, number int) Port {
 		port.GIDs = sort.Search(maxGIDs, func(i int) bool { return !s.exists(dir + "/gids/" + strconv.Itoa(i)) })
 		// The port's own GIDs come first, one for each version that it has, and v1 before v2.
 		port.OnlyRoCEv2 = s.read(dir+"/gid_attrs/types/0") == "RoCE v2"
+		port.NoGID = port.Active() && s.allGIDsAreZero(dir, port.GIDs)
 	}
+	port.DefaultPKey = s.defaultPKey(dir, port)
 	return port
+}
+
+// allGIDsAreZero is false if one cannot be read. A capture has an empty file for a GID that is in use.
+func (s *scanner) allGIDsAreZero(dir string, gids int) bool {
+	for i := range gids {
+		if s.read(dir+"/gids/"+strconv.Itoa(i)) != zeroGID {
+			return false
+		}
+	}
+	return gids > 0
 }
 
 // assignIDs gives each HCA its ID. Where HCAs share a PCI function, a physical one gets the plain address.
@@ -171,5 +204,12 @@ func Names(root string) []string { return newTree(root).list(classDir, "") }
 func PortsChanged(root string, hca *HCA) bool {
 	return slices.ContainsFunc(hca.Ports, func(p Port) bool {
 		return newTree(root).label(portDir(hca.Name, p.Number)+"/state") != p.State
+	})
+}
+
+// RatesChanged is PortsChanged for the ports' rates.
+func RatesChanged(root string, hca *HCA) bool {
+	return slices.ContainsFunc(hca.Ports, func(p Port) bool {
+		return newTree(root).read(portDir(hca.Name, p.Number)+"/rate") != p.Rate
 	})
 }

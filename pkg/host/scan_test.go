@@ -20,7 +20,7 @@ func TestScan(t *testing.T) {
 		LinkLayer: "Ethernet", Netdevs: []string{"eth0"}, GIDs: 255, NoIssm: true})
 	h.Stack("eth0.7", "eth0")
 	want := &host.Host{HCAs: []host.HCA{{
-		Name: "rocep59s0", ID: "pci-0000-3b-00-1", FunctionType: "vf",
+		Name: "rocep59s0", ID: "pci-0000-3b-00-1", FunctionType: "vf", PhysicalFunction: "0000:3b:00.0",
 		Function: host.Function{PCIAddress: "0000:3b:00.1", VendorID: "15b3", DeviceID: "1017", Driver: "mlx5_core", NUMANode: new(1), PCIeRoot: "pci0000:00"},
 		Netdevs:  []host.Netdev{{Name: "eth0", Role: host.RoleOwn, LinkType: "ether"}, {Name: "eth0.7", Role: host.RoleStacked}},
 		Ports:    []host.Port{{Number: 1, State: "ACTIVE", PhysState: "LinkUp", LinkLayer: "Ethernet", Rate: "100 Gb/sec (4X EDR)", GIDs: 255}},

@@ -46,6 +46,7 @@ func (m *reportCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	collectLoop(s, m.loop.Status())
 	collectProblems(s, r)
+	collectHCAProblems(s, r)
 	for _, p := range r.Pools {
 		collectPool(s.with("pool", p.Name), p)
 	}
@@ -76,6 +77,23 @@ func collectProblems(s sample, r *report.Report) {
 	}
 }
 
+func collectHCAProblems(s sample, r *report.Report) {
+	type place struct{ hca, port, reason string }
+	counts := map[place]float64{}
+	for _, p := range r.Problems {
+		at := place{hca: p.HCA, reason: p.Reason}
+		if p.Port != 0 {
+			at.port = strconv.Itoa(p.Port)
+		}
+		if p.HCA != "" {
+			counts[at]++
+		}
+	}
+	for at, count := range counts {
+		s.with("hca", at.hca).with("port", at.port).with("reason", at.reason).send("hca_problems", "Problems of one HCA or port that hold now.", count)
+	}
+}
+
 func collectPool(s sample, p report.Pool) {
 	s.send("pool_shares", "Shares on offer, taken or not. 0 if the pool is empty, left out or not published.", float64(p.Published()))
 	s.send("pool_hcas", "HCAs in the pool.", float64(len(p.HCAs)))
@@ -88,8 +106,8 @@ func collectPool(s sample, p report.Pool) {
 func collectPort(s sample, port host.Port) {
 	s.send("port_active", "1 if the port is ACTIVE.", number(port.Active()))
 	s.with("state", port.State).with("link_layer", port.LinkLayer).send("port_info", "Always 1.", 1)
-	rate, _, _ := strings.Cut(port.Rate, " Gb/sec")
-	if gigabits, err := strconv.ParseFloat(rate, 64); err == nil {
+	s.send("port_flaps", "How often the link went down within the last hour, since the driver started.", float64(port.Flaps))
+	if gigabits := port.Gigabits(); gigabits > 0 {
 		s.send("port_rate_bytes_per_second", "The link's rate.", gigabits*1e9/8)
 	}
 }

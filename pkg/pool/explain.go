@@ -40,6 +40,11 @@ func progress(r Rejection) int {
 
 // whyNoMember speaks of the HCAs that got furthest through the checks, since they tell most.
 func (r *resolver) whyNoMember(p *Pool) (reason, remedy string) {
+	// An HCA that matches the selectors tells more than a NIC that does.
+	passedSelectors := func(rejection Rejection) bool { return progress(rejection) >= len(checkOrder) }
+	if nics := r.matchingNICs(p); len(nics) > 0 && !slices.ContainsFunc(p.Rejected, passedSelectors) {
+		return explainNICs(nics)
+	}
 	if len(p.Rejected) == 0 {
 		return "the host has no HCA", "load the adapter's RDMA module or, if this node needs none, give the pool a nodeSelector or optional: true"
 	}

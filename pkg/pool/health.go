@@ -39,7 +39,7 @@ func (p *Pool) shortfall() string {
 	}
 	active := 0
 	for _, hca := range p.HCAs {
-		if slices.ContainsFunc(hca.Ports, host.Port.Active) {
+		if slices.ContainsFunc(hca.Ports, p.countsAsActive) {
 			active++
 		}
 	}
@@ -64,19 +64,39 @@ func (p *Pool) shortfall() string {
 	return fmt.Sprintf("minActiveHCAs is %d, and the HCAs with an ACTIVE port are %d: %s", p.MinActiveHCAs, active, wording.List(causes))
 }
 
-// ports counts the ACTIVE ports and describes the others. One whose state cannot be read is neither.
+// ports counts the ports that count as ACTIVE, and describes the others. One whose state cannot be read is neither.
 func (p *Pool) ports() (active int, inactive []string) {
 	for _, id := range p.Lost {
 		inactive = append(inactive, id+" is gone")
 	}
 	for _, hca := range p.HCAs {
 		for _, port := range hca.Ports {
-			if port.Active() {
+			if fault := p.portFault(port); fault != "" {
+				inactive = append(inactive, fmt.Sprintf("%s port %d %s", hca.Name, port.Number, fault))
+			} else if port.Active() {
 				active++
-			} else if port.State != "" {
-				inactive = append(inactive, fmt.Sprintf("%s port %d is %s", hca.Name, port.Number, port.State))
 			}
 		}
 	}
 	return active, inactive
+}
+
+func (p *Pool) countsAsActive(port host.Port) bool { return port.Active() && p.portFault(port) == "" }
+
+// portFault says why a port counts as not ACTIVE for the pool, or returns "". Flaps come first, so that the words
+// stay the same while the port comes and goes.
+func (p *Pool) portFault(port host.Port) string {
+	rate := port.Gigabits()
+	switch {
+	case p.MaxFlaps != nil && port.Flaps > *p.MaxFlaps:
+		return wentDownMoreThan(*p.MaxFlaps) + ", which is past maxFlaps"
+	case port.State == "":
+		return ""
+	case !port.Active():
+		return "is " + port.State
+	case rate > 0 && rate < float64(p.MinRate):
+		return fmt.Sprintf("runs at %g Gb/s, below minRate", rate)
+	default:
+		return ""
+	}
 }

@@ -2,6 +2,7 @@ package pool
 
 import (
 	"slices"
+	"time"
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
@@ -11,6 +12,7 @@ import (
 type hostSource struct {
 	root    string
 	scanner host.Scanner
+	flaps   flapCounter
 
 	good *host.Host
 	// failure is the problem of the last scan if that could not read the host, and otherwise empty.
@@ -20,6 +22,8 @@ type hostSource struct {
 	// These are what sysfs said at the last good scan, for the poll to compare with.
 	names []string
 	ports map[string][]host.Port // by the HCA's name
+	// ratesRead is when the poll last compared the ports' rates.
+	ratesRead time.Time
 }
 
 func (s *hostSource) scan() {
@@ -43,6 +47,7 @@ func (s *hostSource) scan() {
 		s.ports[hca.Name] = slices.Clone(hca.Ports)
 		keepDown(hca.Ports, earlier[hca.ID])
 	}
+	s.flaps.stamp(scanned)
 	s.good = scanned
 }
 
@@ -57,11 +62,12 @@ func (s *hostSource) earlierPorts() map[string][]host.Port {
 	return ports
 }
 
-// unreadable returns ports without their states, for an HCA whose ports can no longer be listed.
+// unreadable returns ports without their states and rates, for an HCA whose ports can no longer be listed.
 func unreadable(ports []host.Port) []host.Port {
 	ports = slices.Clone(ports)
 	for i := range ports {
 		ports[i].State = ""
+		ports[i].Rate = ""
 	}
 	return ports
 }
@@ -80,12 +86,18 @@ func keepDown(ports, earlier []host.Port) {
 	}
 }
 
-// stale looks for the changes that raise no event: an InfiniBand port's state, and a late or renamed HCA.
-func (s *hostSource) stale(members []*host.HCA) bool {
-	if s.failure != nil || !slices.Equal(host.Names(s.root), s.names) {
+// stale looks for the changes that raise no event: an InfiniBand port's state and rate, a count of flaps, and a late or renamed HCA.
+func (s *hostSource) stale(hcas []*host.HCA) bool {
+	if s.failure != nil || s.flaps.changed(hcas) || !slices.Equal(host.Names(s.root), s.names) {
 		return true
 	}
-	return slices.ContainsFunc(members, func(hca *host.HCA) bool {
-		return host.PortsChanged(s.root, &host.HCA{Name: hca.Name, Ports: s.ports[hca.Name]})
+	// A rate seldom changes while the state stays, so it is read only as often as the counters.
+	withRates := time.Since(s.ratesRead) >= counterInterval
+	if withRates {
+		s.ratesRead = time.Now()
+	}
+	return slices.ContainsFunc(hcas, func(hca *host.HCA) bool {
+		scanned := &host.HCA{Name: hca.Name, Ports: s.ports[hca.Name]}
+		return host.PortsChanged(s.root, scanned) || withRates && host.RatesChanged(s.root, scanned)
 	})
 }

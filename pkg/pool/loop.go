@@ -153,6 +153,7 @@ func (l *Loop) start(ctx context.Context) error {
 	l.config.path = l.ConfigFile
 	l.config.hasNode = l.Node != nil
 	l.host.root = l.HostRoot
+	l.host.flaps.read = func(hca *host.HCA, port host.Port) map[string]uint64 { return host.LinkDowns(l.HostRoot, hca, port) }
 	l.node.source = l.Node
 	if err := l.config.start(ctx); err != nil {
 		return err
@@ -177,9 +178,12 @@ func (l *Loop) poll(ctx context.Context) {
 		return
 	}
 	status := l.Status()
-	if status.applyErr != nil || l.host.stale(status.State.Members()) {
+	hcas := status.State.matched()
+	if status.applyErr != nil || l.host.stale(hcas) {
 		l.update(ctx)
+		return
 	}
+	l.host.flaps.sample(hcas)
 }
 
 // readConfig looks at the config file, and reports whether that led to an update.
@@ -213,6 +217,7 @@ func (l *Loop) resolveAndApply(ctx context.Context) {
 	state.AwaitsNode = l.Node != nil && l.node.known == nil
 	state.Problems = slices.Concat(state.Problems, l.config.problems(), l.host.failure)
 	l.planNextUpdate(state)
+	l.host.flaps.sample(state.matched())
 
 	status := l.Status()
 	status.ConfigRejected = l.config.rejected != nil

@@ -142,6 +142,16 @@ func TestThePollFindsAPortAndThePeriodicUpdateTheRest(t *testing.T) {
 	})
 }
 
+func TestThePollFindsANewRate(t *testing.T) {
+	withLoop(t, onePool(5, 0), func(r *rig) {
+		r.until(3 * time.Second)
+		r.made.SetRate("mlx5_0", 50)
+		r.until(time.Minute)
+		r.wantApplied("12s 5 [mlx5_0]")
+		r.wantScans(2)
+	})
+}
+
 func TestAnIntervalOfZeroMeansNoPeriodicUpdate(t *testing.T) {
 	withLoop(t, onePool(5, 0), func(r *rig) {
 		r.until(5 * time.Minute)

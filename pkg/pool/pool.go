@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
+	"github.com/rdma-shared/rdma-shared-driver/internal/cordon"
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
 	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
 	"github.com/rdma-shared/rdma-shared-driver/internal/report"
@@ -25,6 +26,9 @@ type State struct {
 	AwaitsNode bool
 	// Problems are those of the config, the host and the pools.
 	Problems []problem.Problem
+
+	// cordon is the Node's, with why and when.
+	cordon []cordon.Entry
 }
 
 // Skipped is a pool that is not for this node.
@@ -82,10 +86,15 @@ func (s *State) Possible() []Pool {
 }
 
 // Members returns each HCA that is in a pool, once.
-func (s *State) Members() (hcas []*host.HCA) {
+func (s *State) Members() []*host.HCA { return s.each(func(p *Pool) []*host.HCA { return p.HCAs }) }
+
+// matched returns each HCA that a running pod may hold, once.
+func (s *State) matched() []*host.HCA { return s.each((*Pool).Matched) }
+
+func (s *State) each(of func(*Pool) []*host.HCA) (hcas []*host.HCA) {
 	seen := map[*host.HCA]bool{}
-	for _, pool := range s.Pools {
-		for _, hca := range pool.HCAs {
+	for i := range s.Pools {
+		for _, hca := range of(&s.Pools[i]) {
 			if !seen[hca] {
 				seen[hca] = true
 				hcas = append(hcas, hca)

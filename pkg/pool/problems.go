@@ -10,17 +10,9 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
 )
 
-// fabrics are the kinds of network that cannot talk to one another, and the selector that takes each alone.
-// Where two have as many HCAs, the earlier one counts as the one that the pool is meant for.
-var fabrics = []struct{ name, selector string }{
-	{"EFA", "drivers: [efa]"},
-	{"InfiniBand", "linkTypes: [infiniband]"},
-	{"Ethernet", "linkTypes: [ether]"},
-}
-
 // poolProblems returns what is wrong with a pool that is not empty.
 func (r *resolver) poolProblems(p *Pool) []problem.Problem {
-	problems := slices.Concat(healthProblems(p), madProblems(p), gidProblems(p), fabricProblems(p))
+	problems := slices.Concat(healthProblems(p), madProblems(p), gidProblems(p), mixedProblems(p), r.nicProblems(p))
 	for _, key := range []api.Selector{api.IfNames, api.RdmaDevices, excludePrefix + api.IfNames, excludePrefix + api.RdmaDevices} {
 		if hints := r.hints(p, key); len(hints) > 0 {
 			problems = append(problems, p.problem(problem.LikelyTypo, fmt.Sprintf("has names in %s that match nothing", key), wording.List(hints))...)
@@ -38,7 +30,10 @@ func healthProblems(p *Pool) (problems []problem.Problem) {
 	if why := p.shortfall(); why != "" {
 		return p.problem(problem.PoolUnhealthy, "is unhealthy: "+why, "bring the HCAs back, or lower minActiveHCAs")
 	}
-	const fixPorts = "bring the ports up, or lower requireActive"
+	fixPorts := "bring the ports up, or lower requireActive"
+	if p.MinRate > 0 || p.MaxFlaps != nil {
+		fixPorts = "repair the ports, or ask less with requireActive, minRate or maxFlaps"
+	}
 	if !p.PerHCA {
 		if why := p.Unhealthy(); why != "" {
 			return p.problem(problem.PoolUnhealthy, "is unhealthy: "+why, fixPorts)
@@ -109,56 +104,4 @@ func (p *Pool) podsInGIDs(port host.Port) int {
 		return max(addresses-1, 0)
 	}
 	return addresses / 2
-}
-
-func fabricOf(hca *host.HCA) string {
-	if hca.Driver == "efa" {
-		return "EFA"
-	}
-	return host.Common(hca.Ports, func(port host.Port) string { return port.LinkLayer })
-}
-
-// fabricProblems names the HCAs that are on another fabric than most.
-func fabricProblems(p *Pool) []problem.Problem {
-	on := map[string][]string{}
-	for _, hca := range p.HCAs {
-		on[fabricOf(hca)] = append(on[fabricOf(hca)], hca.Name)
-	}
-	main := fabrics[0]
-	for _, fabric := range fabrics {
-		if len(on[fabric.name]) > len(on[main.name]) {
-			main = fabric
-		}
-	}
-	var odd []string
-	for _, fabric := range fabrics {
-		if fabric != main && len(on[fabric.name]) > 0 {
-			odd = append(odd, fmt.Sprintf("%s (%s)", wording.List(on[fabric.name]), fabric.name))
-		}
-	}
-	if len(odd) == 0 {
-		return nil
-	}
-	return p.problem(problem.MixedFabrics,
-		fmt.Sprintf("mixes fabrics: beside its %s HCAs it has %s, and NCCL takes all that it finds", main.name, wording.List(odd)),
-		fmt.Sprintf("add %q to its selectors, or put the odd ones under exclude", main.selector))
-}
-
-func portProblems(hcas []*host.HCA) (problems []problem.Problem) {
-	for _, hca := range hcas {
-		for _, port := range hca.Ports {
-			if port.Active() || port.State == "" {
-				continue
-			}
-			remedy := "check the cable and the switch port"
-			if port.LinkLayer == "Ethernet" {
-				remedy = "set its netdev up, and " + remedy
-			} else if port.State != "DOWN" { // INIT or ARMED
-				remedy = "the link is up, so check that a subnet manager runs on the fabric"
-			}
-			problems = append(problems, problem.Problem{
-				Reason: problem.PortDown, Message: fmt.Sprintf("port %d of %s is %s", port.Number, hca.Name, port.State), Remedy: remedy})
-		}
-	}
-	return problems
 }

@@ -22,12 +22,14 @@ func (s *State) Offering(offered func(*Pool) int) report.Findings {
 // Report returns the report of the state, with what the components have found.
 func (s *State) Report(findings report.Findings) *report.Report {
 	r := &report.Report{
-		HCAs:      convert(s.Host.HCAs, reportHCA),
-		Problems:  slices.Concat(s.Problems, findings.Problems),
-		Skipped:   convert(s.Skipped, func(s Skipped) report.Skipped { return report.Skipped(s) }),
-		Undecided: s.UndecidedNames(),
-		Members:   convert(s.Members(), func(hca *host.HCA) report.HCA { return reportHCA(*hca) }),
+		HCAs:          convert(s.Host.HCAs, reportHCA),
+		Problems:      slices.Concat(s.Problems, findings.Problems),
+		Skipped:       convert(s.Skipped, func(s Skipped) report.Skipped { return report.Skipped(s) }),
+		Undecided:     s.UndecidedNames(),
+		NvidiaPeermem: s.Host.NvidiaPeermem,
+		Members:       convert(s.Members(), func(hca *host.HCA) report.HCA { return reportHCA(*hca) }),
 	}
+	r.Cordons = r.CordonsOf(s.cordon)
 	withheld := map[string]bool{}
 	for _, p := range r.Problems {
 		if p.Has(problem.Withholds) {
@@ -44,6 +46,8 @@ func (s *State) Report(findings report.Findings) *report.Report {
 			Memlock:      p.Memlock.String(),
 			PodLimits:    p.PodLimits,
 			SharesMax:    p.SharesMax,
+			MinRate:      p.MinRate,
+			MaxFlaps:     p.MaxFlaps,
 			PerHCA:       p.PerHCA,
 			Network:      p.reportNetwork(),
 			Healthy:      p.Healthy() && !withheld[p.Name()],
@@ -66,12 +70,17 @@ func reportHCA(hca host.HCA) report.HCA {
 		FunctionType: hca.FunctionType,
 		Function:     report.Function(hca.Function),
 		Netdevs: convert(hca.Netdevs, func(n host.Netdev) report.Netdev {
-			return report.Netdev{Name: n.Name, Role: string(n.Role), LinkType: n.LinkType}
+			return report.Netdev{Name: n.Name, Role: string(n.Role), LinkType: n.LinkType, MTU: n.MTU}
 		}),
 		Ports:            convert(hca.Ports, func(port host.Port) report.Port { return report.Port(port) }),
 		Nodes:            convert(hca.Nodes, func(node host.Node) report.DeviceNode { return report.DeviceNode(node) }),
 		Isolated:         hca.Isolated,
 		SubnetManagement: hca.SubnetManagement,
+		PhysicalFunction: hca.PhysicalFunction,
+		Firmware:         hca.Firmware,
+		VerbsABI:         hca.VerbsABI,
+		PCIe:             convert(hca.PCIe, func(link host.PCIeLink) report.PCIeLink { return report.PCIeLink(link) }),
+		FullPKeys:        convert(hca.FullPKeys, func(key host.PKey) report.PKey { return report.PKey(key) }),
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
+	"github.com/rdma-shared/rdma-shared-driver/internal/cordon"
 	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
 	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/config"
@@ -72,10 +73,13 @@ func resolve(file *config.File, h *host.Host, node *Node, fixed members) *State 
 	}
 	r.names = namesOf(r.candidates)
 	r.applyCordon()
+	if node != nil {
+		r.cordon = cordon.Parse(node.Cordon, node.CordonNotes)
+	}
 	for _, entries := range byName(file.Pools) {
 		r.decide(entries)
 	}
-	r.Problems = slices.Concat(file.Warnings, r.hostProblems(), r.Problems, r.undecidedProblems(), portProblems(r.Members()))
+	r.Problems = slices.Concat(file.Warnings, r.hostProblems(), r.Problems, r.undecidedProblems(), r.portProblems())
 	return r.State
 }
 

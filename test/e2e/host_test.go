@@ -52,14 +52,20 @@ func TestBondsAndVLANs(t *testing.T) {
 	made.Stack("ib1.9", "ib1")
 	made.Stack("bond0", "spare0", "spare1")
 	made.Stack("bond0.7", "bond0")
+	for _, name := range []string{"ib0", "ib1", "ib2", "spare0", "spare1", "ib1.9", "bond0", "bond0.7"} {
+		file := "/sys/class/net/" + name + "/mtu"
+		made.Write(file, strings.TrimSpace(c.guest("cat "+file)))
+	}
 	for i, parent := range []string{"ib0", "ib1", "ib2", "spare0", "bond0"} {
 		made.Add(fakehost.HCA{Name: fmt.Sprint("rxe", i), Parent: parent, GIDs: 1024})
 		made.Write(fmt.Sprintf("/sys/class/infiniband/rxe%d/ports/1/gid_attrs/types/0", i), "RoCE v2")
 	}
 	want := host.Scan(made.Root).HCAs
-	for i := range min(len(want), len(live.HCAs)) { // The rate and the number of rdma_cm are the kernel's choice.
+	for i := range min(len(want), len(live.HCAs)) { // The rate, the versions and the number of rdma_cm are the kernel's choice.
 		want[i].Ports[0].Rate = live.HCAs[i].Ports[0].Rate
 		want[i].Nodes[3].Minor = live.HCAs[i].Nodes[3].Minor
+		want[i].Firmware = live.HCAs[i].Firmware
+		want[i].VerbsABI = live.HCAs[i].VerbsABI
 	}
 	h.Equal(t, "the real host against the made-up one", want, live.HCAs)
 }

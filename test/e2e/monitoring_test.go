@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path"
 	"strings"
 	"testing"
 
@@ -61,22 +62,56 @@ type podMonitor struct {
 	}
 }
 
+// checkRunbook checks that each alert links to a heading of the runbook.
+func checkRunbook(t *testing.T, rules json.RawMessage) {
+	var spec struct {
+		Groups []struct {
+			Rules []struct {
+				Alert       string
+				Annotations map[string]string
+			}
+		}
+	}
+	h.Must(t, json.Unmarshal(rules, &spec))
+	runbook, err := os.ReadFile(checkout.Path("docs/runbook.md"))
+	h.Must(t, err)
+	for _, rule := range spec.Groups[0].Rules {
+		h.Equal(t, "the link", "docs/runbook.md#"+strings.ToLower(rule.Alert), rule.Annotations["runbook_url"])
+		h.Contains(t, string(runbook), "\n## "+rule.Alert+"\n")
+	}
+}
+
 // A real Prometheus scrapes the real binary through the PodMonitor's relabelings, and answers every query of
 // the dashboard and the alerts. The host is made up, because soft-RoCE has no byte counters.
 func TestMonitoring(t *testing.T) {
 	host := fakehost.IB(t, 2)
+	// mlx5_2 is ACTIVE, and bad in every other way.
+	bad := host.Add(fakehost.HCA{Name: "mlx5_2"})
+	host.SetRate("mlx5_2", 50)
+	host.SetPCIe(bad, fakehost.Link{Speed: 16, Width: 8}, fakehost.Link{Speed: 16, Width: 16})
+	host.SetPCIe(path.Dir(bad), fakehost.Link{Speed: 16, Width: 8}, fakehost.Link{Speed: 16, Width: 16})
+	for _, counter := range []string{"counters/link_downed", "counters/symbol_error"} {
+		host.SetPort("mlx5_2", counter, "7")
+	}
+	host.SetPort("mlx5_0", "hw_counters/local_ack_timeout_err", "0")
 	for _, counter := range []string{"port_rcv_data", "port_xmit_data", "symbol_error"} {
 		host.Write("/sys/class/infiniband/mlx5_0/ports/1/counters/"+counter, "1")
 	}
 	host.SetState("mlx5_1", fakehost.Down)
-	n := h.NewNode(t, host, fakekubelet.Options{}, h.Rails(3, 5)+"  - {resourceName: one, rdmaHcaMax: 1, devices: [ib0], podLimits: {handles: 4, objects: 10}}\nexclude: {}")
+	n := h.NewNode(t, host, fakekubelet.Options{}, h.Rails(3, 5)+`  - {resourceName: one, rdmaHcaMax: 1, devices: [ib0], podLimits: {handles: 4, objects: 10}}
+  - {resourceName: all, rdmaHcaMax: 5, selectors: {vendors: [15b3]}}
+exclude: {}`)
 	runtime := fakeruntime.New(t).Start()
 	fakeruntime.ServePodResources(t, n.Kubelet.Root).Grant("busy", []string{"rdma/one"}, nil)
 	host.Write("/sys/fs/cgroup/cgroup.controllers", "rdma")
 	fakeruntime.AddCgroup(host, "busy", "mlx5_0")
 	host.Write(fakeruntime.Cgroup("busy")+"/rdma.current", "mlx5_0 hca_handle=1 hca_object=9")
 	runtime.Create(fakeruntime.Container("busy", "uverbs0"))
-	plugin := n.Start(checkout.Cached("image/linux-amd64/legacy-plugin"), "--pod-metrics", "--nri-socket", runtime.Socket)
+	// That container has missed its memlock, unless the runtime's limit is high. The plugin takes its own for the runtime's.
+	launcher := t.TempDir() + "/launch"
+	h.Must(t, os.WriteFile(launcher, []byte("#!/bin/sh\nulimit -l 64\nexec \"$PLUGIN\" \"$@\"\n"), 0o755))
+	t.Setenv("PLUGIN", checkout.Cached("image/linux-amd64/legacy-plugin"))
+	plugin := n.Start(launcher, "--pod-metrics", "--nri-socket", runtime.Socket)
 	plugin.WaitForStatus("/readyz", 200)
 	_, err := n.Kubelet.Allocate("rdma/rail0", "0")
 	h.Must(t, err)
@@ -89,7 +124,10 @@ func TestMonitoring(t *testing.T) {
 	promtool := checkout.Cached("prometheus/usr/bin/promtool")
 	rules := h.Objects[custom[json.RawMessage]](t, manifests, "PrometheusRule")[0].Spec
 	h.Must(t, os.WriteFile(dir+"/rules.yaml", rules, 0o644))
-	h.Contains(t, local(t, dir, promtool, "check", "rules", "rules.yaml"), "6 rules found")
+	h.Contains(t, local(t, dir, promtool, "check", "rules", "rules.yaml"), "12 rules found")
+	checkRunbook(t, rules)
+	local(t, dir, "cp", checkout.Path("test/e2e/testdata/alerts-over-time.yaml"), ".")
+	local(t, dir, promtool, "test", "rules", "alerts-over-time.yaml")
 
 	relabelings := h.Objects[custom[podMonitor]](t, manifests, "PodMonitor")[0].Spec.PodMetricsEndpoints[0].Relabelings
 	h.Must(t, os.WriteFile(dir+"/prometheus.yml", fmt.Appendf(nil, `{global: {scrape_interval: 1s, evaluation_interval: 1s}, rule_files: [rules.yaml],
@@ -102,13 +140,20 @@ func TestMonitoring(t *testing.T) {
 		return strings.Count(string(out), " => ")
 	}
 
+	// The counters rise only after Prometheus has seen them. A tenant can drive that of mlx5_0.
+	h.Eventually(t, "scrapes", 1, func() int { return series("rdma_shared_build_info") })
+	host.SetPort("mlx5_2", "counters/link_downed", "10")
+	host.SetPort("mlx5_2", "counters/symbol_error", "90")
+	host.SetPort("mlx5_0", "hw_counters/local_ack_timeout_err", "90")
 	for _, alert := range []string{
+		`"RDMAPortDown",hca="mlx5_1",port="1"`, `"RDMAPortFlapping",hca="mlx5_2",port="1",alertstate="firing"`, `"RDMAPortSlow",hca="mlx5_2",port="1"`,
+		`"RDMAPCIeDegraded",hca="mlx5_2"`, `"RDMALinkErrors",hca="mlx5_2",port="1"`, `"RDMAMemlockMissed"`,
 		`"RDMAPoolNearlyFull",pool="rdma/one"`, `"RDMAPodNearItsLimit",namespace="default",pod="busy"`,
 		`"RDMAPoolEmpty",pool="rdma/rail2"`, `"RDMAPoolUnhealthy",pool="rdma/rail1"`, `"RDMAConfigRejected"`, `"RDMAKeyIgnored"`,
 	} {
 		h.Eventually(t, alert, 1, func() int { return series(`ALERTS{node="node-1",alertname=` + alert + "}") })
 	}
-	h.Equal(t, "alerts", 6, series("ALERTS"))
+	h.Equal(t, "alerts", 12, series("ALERTS"))
 	var dashboard struct {
 		Panels []struct{ Targets []struct{ Expr string } }
 	}
@@ -117,7 +162,7 @@ func TestMonitoring(t *testing.T) {
 			h.Must(t, json.Unmarshal([]byte(text), &dashboard))
 		}
 	}
-	h.Equal(t, "panels", 15, len(dashboard.Panels))
+	h.Equal(t, "panels", 16, len(dashboard.Panels))
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
 			h.Eventually(t, target.Expr, true, func() bool { return series(strings.ReplaceAll(target.Expr, "$node", "node-1")) > 0 })

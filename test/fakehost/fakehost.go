@@ -202,7 +202,10 @@ func (h *Host) Add(hca HCA) string {
 		h.Write(port+"/link_layer", cmp.Or(hca.LinkLayer, "InfiniBand"))
 		h.Write(port+"/rate", "100 Gb/sec (4X EDR)")
 		for gid := range hca.GIDs {
-			h.Write(port+"/gids/"+strconv.Itoa(gid), "0000:0000:0000:0000:0000:0000:0000:0000")
+			h.Write(port+"/gids/"+strconv.Itoa(gid), ZeroGID)
+		}
+		if hca.GIDs > 0 {
+			h.Write(port+"/gids/0", "fe80:0000:0000:0000:0200:00ff:fe00:0001")
 		}
 		if !hca.NoUmad {
 			node("infiniband_mad", "umad"+strconv.Itoa(h.mads), h.mads, 0o600)

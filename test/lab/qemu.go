@@ -171,3 +171,16 @@ func (g *guest) console() string {
 	text, _ := os.ReadFile(g.path("console.log"))
 	return string(text)
 }
+
+// SetLink plugs the cable of the first node's NIC ibN in, or pulls it. It returns once the kernel has noticed.
+func (l *Lab) SetLink(netdev string, up bool) error {
+	state, carrier := "off", 0
+	if up {
+		state, carrier = "on", 1
+	}
+	if _, err := l.guests[0].monitor(fmt.Sprintf("set_link net1%s %s", strings.TrimPrefix(netdev, "ib"), state)); err != nil {
+		return err
+	}
+	_, err := l.Guest(fmt.Sprintf("timeout 20 sh -c 'until grep -q %d /sys/class/net/%s/carrier; do sleep 0.05; done'", carrier, netdev))
+	return err
+}

@@ -14,6 +14,7 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/cmd/internal/cgroups"
 	"github.com/rdma-shared/rdma-shared-driver/cmd/internal/links"
 	"github.com/rdma-shared/rdma-shared-driver/cmd/internal/nri"
+	"github.com/rdma-shared/rdma-shared-driver/cmd/internal/podevents"
 	"github.com/rdma-shared/rdma-shared-driver/cmd/internal/podlimits"
 	"github.com/rdma-shared/rdma-shared-driver/cmd/internal/podresources"
 	"github.com/rdma-shared/rdma-shared-driver/cmd/internal/usage"
@@ -118,6 +119,10 @@ func (c *Command) podComponents(parts Parts) []Component {
 	list := []Component{
 		{Apply: limiter.Apply, Run: limiter.Run, Problems: ProblemsOf(limiter.Problems)},
 		{Apply: use.Apply, Metrics: use},
+	}
+	if api := parts.API; api != nil {
+		teller := podevents.New(api.Node.Client, api.Node.Name, c.KubeletRoot, kubelet)
+		list = append(list, Component{Apply: teller.Apply, Run: teller.Run, Show: teller.Show})
 	}
 	if c.nriSocket != "" {
 		plugin := nri.New(c.nriSocket, kubelet, limiter, parts.Hook)

@@ -116,10 +116,11 @@ func (all *suspects) problems() (problems []problem.Problem) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for _, id := range slices.Sorted(maps.Keys(all.byID)) {
-		if complaint := all.byID[id].complaint; complaint != "" {
+		if s := all.byID[id]; s.complaint != "" {
 			problems = append(problems, problem.Problem{
 				Reason:  problem.MemlockMissed,
-				Message: complaint,
+				Pod:     problem.Pod{Namespace: s.pod.GetNamespace(), Name: s.pod.GetName(), UID: s.pod.GetUid()},
+				Message: s.complaint,
 				Remedy:  "a running container's limit cannot be changed; restart the pod if it needs its pool's",
 			})
 		}

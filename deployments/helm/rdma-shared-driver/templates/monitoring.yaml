@@ -38,7 +38,13 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- include "rdma.monitoringMetadata" (dict "root" . "labels" $m.prometheusRule.labels) | nindent 2 }}
-spec: {{- .Files.Get "alerts.yaml" | nindent 2 }}
+{{- $rules := .Files.Get "alerts.yaml" | fromYaml }}
+{{- with $url := $m.prometheusRule.runbookURL }}
+{{- range (first $rules.groups).rules }}
+{{- $_ := set .annotations "runbook_url" (replace "docs/runbook.md" $url .annotations.runbook_url) }}
+{{- end }}
+{{- end }}
+spec: {{- toYaml $rules | nindent 2 }}
 {{- end }}
 {{- if $m.dashboard.enabled }}
 ---

@@ -20,6 +20,8 @@ rules:
   {{- end }}
   # The driver follows its own Node, which has the labels and the cordon, and owns the slices.
   - {apiGroups: [""], resources: [nodes], verbs: [get, watch]}
+  # A pod's Events are in the pod's namespace.
+  - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
