@@ -78,6 +78,7 @@ func TestWithoutTheHookAPoolWithANetworkOffersNothing(t *testing.T) {
 		t.Parallel()
 		d := newDRANode(t, hostWithParents(t), fakeapi.Options{}, networkConfig("10.64.0.0/10"))
 		waitForProblem(t, d.startDriver(), "its network needs the hook, and it is turned off", true)
+		d.waitForDevices("rail0", 1)
 		h.Equal(t, "shares", 0, d.api.Shares("rail0"))
 	})
 }
