@@ -61,7 +61,7 @@ func (f *plannedFleet) addNode(name string, plugins ...string) {
 	}
 }
 
-// exec answers for /status with the report of the config in use.
+// exec answers for /status with the report of the config in use, in which mlx5_1 has gone down twice.
 func (f *plannedFleet) exec(pod string, command []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	plugin, node, _ := strings.Cut(pod, ".")
 	isProbe := command[0] == "/bin/rdma-probe"
@@ -76,7 +76,7 @@ func (f *plannedFleet) exec(pod string, command []string, stdin io.Reader, stdou
 		fmt.Fprintln(stderr, "the driver does not answer")
 		return 1
 	case isProbe:
-		command = []string{map[string]string{"dra": draBinary, "legacy": legacyBinary}[plugin], "inspect", "-o=json", "--config-file=" + f.config}
+		command = []string{map[string]string{"dra": draBinary, "legacy": legacyBinary}[plugin], "inspect", "-o=json", "--config-file=" + f.config, "--flaps=mlx5_1:1=2"}
 	}
 	cmd := exec.Command(filepath.Join(filepath.Dir(draBinary), filepath.Base(command[0])), append(command[1:], "--host-root="+f.hosts[node].Root)...)
 	cmd.Env = []string{"GORACE=atexit_sleep_ms=0"}
@@ -119,6 +119,7 @@ func TestKubectlPlanOfPools(t *testing.T) {
 	f.foresees(ibWith("devices: [ib1]"), 2, "rdma/ib gpu-1, gpu-2 members loses mlx5_0", "rdma/ib small-1 empty ifNames wants ib1",
 		"team-a/whole small-1 rdma/ib its pool has no HCA left", "!team-a/old", "!team-a/rail", "as they are: 0")
 	f.foresees(ibWith("minActiveHCAs: 2"), 2, "rdma/ib small-1 unhealthy minActiveHCAs is 2", "!COULD NOT", "as they are: 2")
+	f.foresees(ibWith("maxFlaps: 1, requireActive: all"), 2, "rdma/ib gpu-1, gpu-2 unhealthy", "past maxFlaps", "gpu-1, gpu-2, small-1 settings maxFlaps from none to 1")
 	f.foresees(ibWith("nodeSelector: {group: gpu}"), 2, `rdma/ib small-1 goes nodeSelector wants group=gpu (found "small")`, "team-a/old small-1 rdma/ib its pool goes")
 	f.foresees(ibWith("access: verbs, perHCA: true"), 0, "settings access from full to verbs; perHCA from false to true", "!COULD NOT")
 	f.foresees(ibWith("devices: [ib0, ib1], colour: red"), 0, `warning configList[0]: the key "colour" is unknown`, "!/dev/stdin")
@@ -172,7 +173,7 @@ func TestKubectlPlanNamesTheNodesThatItCannotAsk(t *testing.T) {
 	h.Equal(t, "the other release's node is named", false, strings.Contains(out, "other-1"))
 }
 
-func TestInspectTakesACordon(t *testing.T) {
+func TestInspectTakesACordonAndFlaps(t *testing.T) {
 	t.Parallel()
 	root := fakehost.IB(t, 2).Root
 	stdout, _, _ := run(t, draBinary, "inspect", "--host-root", root, "--node-labels=", "--node-cordon=ib1")
@@ -180,4 +181,6 @@ func TestInspectTakesACordon(t *testing.T) {
 	_, stderr, status := run(t, draBinary, "inspect", "--host-root", root, "--node-cordon=ib1")
 	h.Equal(t, "the exit status", 1, status)
 	h.Contains(t, stderr, "give --node-labels too")
+	_, stderr, _ = run(t, draBinary, "inspect", "--host-root", root, "--flaps=mlx5_0=3")
+	h.Contains(t, stderr, "write HCA:port=count")
 }

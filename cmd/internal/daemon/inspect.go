@@ -10,6 +10,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -33,15 +34,39 @@ type inspection struct {
 	// labels is nil unless --node-labels is given.
 	labels map[string]string
 	cordon string
+	// flaps are by HCA:port.
+	flaps map[string]int
 }
 
 func newInspection(flags *flag.FlagSet) *inspection {
-	i := &inspection{}
+	i := &inspection{flaps: map[string]int{}}
 	flags.StringVar(&i.format, "o", "table", "inspect's output: table or json")
 	flags.StringVar(&i.capture, "capture", "", "save the host to this archive for --host-root; - is standard output")
 	flags.Func("node-labels", "the node's labels, as a=b,c=d; without them, those of the Node in --node-name or $NODE_NAME", i.addLabels)
 	flags.StringVar(&i.cordon, "node-cordon", "", "with --node-labels, the HCAs that are cordoned, as a,b")
+	flags.Func("flaps", "how often a port went down within the last hour, as mlx5_0:1=3; give it once for each port", i.addFlaps)
 	return i
+}
+
+func (i *inspection) addFlaps(pair string) error {
+	port, text, _ := strings.Cut(pair, "=")
+	count, err := strconv.Atoi(text)
+	if err != nil || count < 0 || !strings.Contains(port, ":") {
+		return errors.New("write HCA:port=count, such as mlx5_0:1=3")
+	}
+	i.flaps[port] = count
+	return nil
+}
+
+// scan adds the flaps, which one scan cannot tell.
+func (i *inspection) scan(hostRoot string) *host.Host {
+	scanned := host.Scan(hostRoot)
+	for _, hca := range scanned.HCAs {
+		for n, port := range hca.Ports {
+			hca.Ports[n].Flaps = i.flaps[fmt.Sprintf("%s:%d", hca.Name, port.Number)]
+		}
+	}
+	return scanned
 }
 
 // addLabels takes what "kubectl get node --show-labels" prints.
@@ -116,7 +141,7 @@ func (i *inspection) run(c *Command) error {
 	if configErr != nil {
 		file = &config.File{}
 	}
-	state := pool.ResolveOn(file, host.Scan(c.HostRoot), i.node(c))
+	state := pool.ResolveOn(file, i.scan(c.HostRoot), i.node(c))
 	findings := state.Offering(planner.Offered)
 	findings.Problems = planner.Problems(state)
 	if configErr != nil {

@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/rdma-shared/rdma-shared-driver/cmd/kubectl-rdma/internal/cluster"
@@ -131,6 +132,8 @@ func settingChanges(old, next report.Pool) string {
 		changed("sharesMax", old.SharesMax, next.SharesMax),
 		changed("podLimits.handles", old.PodLimits.Handles, next.PodLimits.Handles),
 		changed("podLimits.objects", old.PodLimits.Objects, next.PodLimits.Objects),
+		changed("minRate", old.MinRate, next.MinRate),
+		changed("maxFlaps", maxFlapsOf(old), maxFlapsOf(next)),
 		changed("network", networkOf(old), networkOf(next)),
 	)
 	if old.Network != nil && next.Network != nil && slices.Equal(old.HCAs, next.HCAs) && !slices.Equal(old.Network.Rails, next.Network.Rails) {
@@ -138,6 +141,13 @@ func settingChanges(old, next report.Pool) string {
 		parts = append(parts, "new pods get other addresses or parents")
 	}
 	return strings.Join(parts, "; ")
+}
+
+func maxFlapsOf(pool report.Pool) string {
+	if pool.MaxFlaps == nil {
+		return "none"
+	}
+	return strconv.Itoa(*pool.MaxFlaps)
 }
 
 func networkOf(pool report.Pool) string {

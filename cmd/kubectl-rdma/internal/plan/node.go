@@ -70,7 +70,7 @@ func (p *planner) askNode(ctx context.Context, node string) (*outlook, error) {
 		return o, nil
 	}
 	for _, plugin := range p.values.plugins() {
-		r, err := p.inspect(ctx, drivers[0], plugin)
+		r, err := p.inspect(ctx, drivers[0], plugin, o.before.first())
 		if err != nil {
 			return nil, err
 		}
@@ -80,7 +80,7 @@ func (p *planner) askNode(ctx context.Context, node string) (*outlook, error) {
 }
 
 // inspect runs the subcommand of that name, which changes nothing. Each driver's image has both plugins.
-func (p *planner) inspect(ctx context.Context, d cluster.Driver, plugin string) (*report.Report, error) {
+func (p *planner) inspect(ctx context.Context, d cluster.Driver, plugin string, running *report.Report) (*report.Report, error) {
 	node := d.Spec.NodeName
 	command := []string{"/bin/legacy-plugin", fmt.Sprint("--use-cdi=", p.values.CDI.Enabled)}
 	if plugin == cluster.DRA {
@@ -94,6 +94,7 @@ func (p *planner) inspect(ctx context.Context, d cluster.Driver, plugin string) 
 	}
 	command = append(command, "inspect", "-o=json", "--config-file=/dev/stdin",
 		"--node-labels="+labels.Set(p.view.Nodes[node].Labels).String(), "--node-cordon="+strings.Join(cordon, ","))
+	command = append(command, flapFlags(running)...)
 	text, allowed, err := p.client.RunInDriver(ctx, d, command, p.config)
 	// For a bad config or an empty pool, inspect prints its report and then fails.
 	r, unreadable := report.ParseJSON(text)
@@ -109,6 +110,18 @@ func (p *planner) inspect(ctx context.Context, d cluster.Driver, plugin string) 
 	default:
 		return nil, fmt.Errorf("read the answer of %s/%s: %w", d.Namespace, d.Name, unreadable)
 	}
+}
+
+// flapFlags pass on what only the running driver has counted, so that a new maxFlaps is judged as it will be.
+func flapFlags(running *report.Report) (flags []string) {
+	for _, hca := range running.HCAs {
+		for _, port := range hca.Ports {
+			if port.Flaps > 0 {
+				flags = append(flags, fmt.Sprintf("--flaps=%s:%d=%d", hca.Name, port.Number, port.Flaps))
+			}
+		}
+	}
+	return flags
 }
 
 // layout settles "auto", which inspect cannot, since it writes no slice. A running driver has settled it already.
