@@ -2,6 +2,7 @@ package report
 
 import (
 	"io/fs"
+	"net/netip"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 )
@@ -17,11 +18,18 @@ type HCA struct {
 	Nodes            []DeviceNode `json:"nodes"`
 	Isolated         string       `json:"isolated,omitempty"`
 	SubnetManagement []string     `json:"subnetManagement,omitempty"`
+	Addresses        []Address    `json:"addresses,omitempty"`
 	PhysicalFunction string       `json:"physicalFunction,omitempty"`
 	Firmware         string       `json:"firmware,omitempty"`
 	VerbsABI         string       `json:"verbsABI,omitempty"`
 	PCIe             []PCIeLink   `json:"pcie,omitempty"`
 	FullPKeys        []PKey       `json:"fullPKeys,omitempty"`
+}
+
+// Address is an IPv4 address of a RoCE HCA's netdev.
+type Address struct {
+	Netdev string       `json:"netdev"`
+	Prefix netip.Prefix `json:"prefix"`
 }
 
 // Function is the PCI function of an HCA.

@@ -79,7 +79,7 @@ func (p Pool) writeText(out io.Writer, roots map[string]string) {
 	}
 	if p.Network != nil {
 		for _, rail := range p.Network.Rails {
-			fmt.Fprintf(out, "  %s: pods get a %s on %s (%s), with an address of %s\n", rail.HCA, p.Network.Type, rail.Parent, rail.Address, rail.Block)
+			fmt.Fprintf(out, "  %s: pods get one %s each on %s (%s), with an address of %s\n", rail.HCA, p.Network.Type, rail.Parent, rail.Address, rail.Block)
 		}
 	}
 	for _, rejection := range p.Rejected {

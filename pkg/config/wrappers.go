@@ -25,7 +25,7 @@ var ErrChartDefault = errors.New("the values have no config.configList, so there
 // chartValues are the top-level keys of the chart's values. A test holds them against the chart.
 var chartValues = strings.Fields(`mode config image imagePullSecrets dra legacy cdi nri kubeletRootDir extraArgs extraEnv
 	nameOverride fullnameOverride commonLabels podLabels podAnnotations serviceAccount nodeSelector affinity tolerations
-	priorityClassName resources securityContext updateStrategy monitoring enabled global`)
+	priorityClassName resources securityContext updateStrategy monitoring allowedNamespaces check enabled global`)
 
 // pairs returns the values of a map by their keys. It returns nothing for any other node.
 func (f field) pairs() map[string]field {

@@ -53,8 +53,8 @@ func TestTheRailsOfAPoolAlsoFromACapture(t *testing.T) {
 	for _, h := range []*fakehost.Host{original, replayed} {
 		checkReport(t, resolve(t, h, withNetwork),
 			"  + mlx5_0\n  + mlx5_1\n  + mlx5_3\n",
-			"mlx5_0: pods get a macvlan on eth0 (192.168.10.7/24), with an address of 10.66.129.192/26",
-			"mlx5_1: pods get a macvlan on eth1.7 (172.16.0.2/24), with an address of 10.0.0.128/26",
+			"mlx5_0: pods get one macvlan each on eth0 (192.168.10.7/24), with an address of 10.66.129.192/26",
+			"mlx5_1: pods get one macvlan each on eth1.7 (172.16.0.2/24), with an address of 10.0.0.128/26",
 			"leaves out mlx5_2", "the HCA has 172.17.0.2/24 on eth2",
 			"128 GIDs hold the addresses of at most 62 pods")
 	}

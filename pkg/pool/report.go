@@ -76,6 +76,7 @@ func reportHCA(hca host.HCA) report.HCA {
 		Nodes:            convert(hca.Nodes, func(node host.Node) report.DeviceNode { return report.DeviceNode(node) }),
 		Isolated:         hca.Isolated,
 		SubnetManagement: hca.SubnetManagement,
+		Addresses:        convert(hca.Addresses, func(a host.Address) report.Address { return report.Address(a) }),
 		PhysicalFunction: hca.PhysicalFunction,
 		Firmware:         hca.Firmware,
 		VerbsABI:         hca.VerbsABI,

@@ -49,6 +49,9 @@ func TestBondsAndVLANs(t *testing.T) {
 		function := fakehost.Function{PCI: f[0], PCIeRoot: f[3], Vendor: "1af4", Device: f[1], Driver: "virtio-pci", NUMA: numa}
 		made.AddNetdev(made.AddFunction(function)+fmt.Sprint("/virtio", i), name, 1)
 	}
+	for i := range 3 {
+		made.SetAddresses(fmt.Sprint("ib", i), fmt.Sprintf("192.168.1%d.1/24", i))
+	}
 	made.Stack("ib1.9", "ib1")
 	made.Stack("bond0", "spare0", "spare1")
 	made.Stack("bond0.7", "bond0")

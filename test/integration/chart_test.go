@@ -3,7 +3,6 @@ package integration
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"os/exec"
 	"path"
@@ -11,8 +10,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
@@ -79,9 +76,7 @@ func TestChartPassesTheConfigOn(t *testing.T) {
 		h.Must(t, err)
 		got, err := config.Parse("c", []byte(h.Objects[corev1.ConfigMap](t, render(t, string(values)), "ConfigMap")[0].Data["config.json"]))
 		h.Must(t, err)
-		if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.Prefix{})); diff != "" {
-			t.Errorf("%s (-want +got):\n%s", demo, diff)
-		}
+		h.Equal(t, demo, want, got)
 	}
 }
 

@@ -96,6 +96,7 @@ monitoring:
   podMetrics: false
   # These two need the Prometheus Operator.
   podMonitor: {enabled: false, interval: 30s, labels: {}}
-  prometheusRule: {enabled: false, labels: {}}
+  # runbookURL is where you host docs/runbook.md, for the alerts to link to.
+  prometheusRule: {enabled: false, labels: {}, runbookURL: ""}
   # A ConfigMap for Grafana's sidecar.
   dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}

@@ -105,8 +105,8 @@ spec:
             {{- if $cdi }}
             - {name: cdi, mountPath: /var/run/cdi}
             {{- end }}
-            {{- if eq $v.mode "dra" }}
-            # The kubelet's checkpoint in here says which pools need a placeholder.
+            {{- if $dra }}
+            # The kubelet's checkpoint in here says which pools need a placeholder, and which pods the legacy plugin has served.
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins, readOnly: true}
             {{- end }}
             {{- if $hook }}
@@ -131,7 +131,7 @@ spec:
         {{- if $cdi }}
         - {name: cdi, hostPath: {path: {{ quote $v.cdi.dir }}, type: DirectoryOrCreate}}
         {{- end }}
-        {{- if eq $v.mode "dra" }}
+        {{- if $dra }}
         - {name: device-plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: DirectoryOrCreate}}
         {{- end }}
         {{- if $hook }}
