@@ -85,7 +85,7 @@ e2e-quick: lab ## the end-to-end tests that CI runs
 	$(E2E) -timeout 40m -run '^($(QUICK))$$'
 
 LAB_CHECK_IMAGE := $(LAB_CACHE)/check-image/rdma-check-lab.oci.tar
-$(LAB_CHECK_IMAGE):
+$(LAB_CHECK_IMAGE): $(wildcard deployments/check-image/*)
 	$(MAKE) -s check-image ARCHS=amd64 VERSION=lab DIST=$(@D)
 
 e2e: lab $(LAB_CHECK_IMAGE) ## all end-to-end tests; RUN=pattern picks some, and SHUFFLE=on changes their order

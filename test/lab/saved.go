@@ -33,7 +33,11 @@ var labDisk = []struct{ name, cached string }{
 	{"new-seccomp", "runc/env/lib/libseccomp.so.2"},
 	{"released.tar", "release/rdma-shared-driver-released.oci.tar"},
 	{"pyverbs.tar", "pyverbs/pyverbs.tar"},
+	{"rdma-check.tar", "check-image/rdma-check-lab.oci.tar"},
 }
+
+// CheckImage is the image in rdma-check.tar, which "make e2e" builds as "make dist" does.
+const CheckImage = "localhost/rdma-check:lab"
 
 func exists(name string) bool {
 	_, err := os.Stat(name)

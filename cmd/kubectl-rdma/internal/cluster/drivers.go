@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"path"
 	"slices"
 	"strings"
@@ -17,9 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/kubernetes/scheme"
 	utilexec "k8s.io/client-go/util/exec"
-	"k8s.io/kubectl/pkg/cmd/exec"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/internal/report"
@@ -156,32 +153,20 @@ func (c *Client) Ask(ctx context.Context, d Driver, route string) (answer []byte
 
 // RunInDriver returns the output of a command in a driver's pod, also if the command fails. input may be nil.
 func (c *Client) RunInDriver(ctx context.Context, d Driver, command []string, input []byte) (output []byte, allowed bool, err error) {
-	running, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	running, cancel := context.WithTimeout(running, askTimeout)
-	defer cancel()
-	stdout := &boundedBuffer{limit: maxAnswerBytes, stop: stop}
-	stderr := &boundedBuffer{limit: maxErrorBytes, stop: stop}
-	var stdin io.Reader
-	if input != nil {
-		stdin = bytes.NewReader(input)
-	}
-	options := &corev1.PodExecOptions{Container: "main", Command: command, Stdin: stdin != nil, Stdout: true, Stderr: true}
-	url := c.CoreV1().RESTClient().Post().Namespace(d.Namespace).Resource("pods").Name(d.Name).
-		SubResource("exec").VersionedParams(options, scheme.ParameterCodec).URL()
-	err = new(exec.DefaultRemoteExecutor).ExecuteWithContext(running, url, c.Config, stdin, stdout, stderr, false, nil)
+	container := Container{Namespace: d.Namespace, Pod: d.Name, Name: "main"}
+	result, err := c.execute(ctx, execution{Container: container, command: command, input: input, timeout: askTimeout, maxBytes: maxAnswerBytes})
 	switch {
-	case running.Err() != nil:
-		return nil, false, fmt.Errorf("ask the driver in %s/%s: %w", d.Namespace, d.Name, context.Cause(running))
-	case err == nil:
-		return stdout.kept.Bytes(), true, nil
-	case errors.As(err, new(utilexec.CodeExitError)):
-		return stdout.kept.Bytes(), false, fmt.Errorf("ask the driver in %s/%s: %w %s", d.Namespace, d.Name, err, bytes.TrimSpace(stderr.kept.Bytes()))
+	case err != nil:
+		return nil, false, fmt.Errorf("ask the driver in %s/%s: %w", d.Namespace, d.Name, err)
+	case result.err == nil:
+		return result.stdout, true, nil
+	case errors.As(result.err, new(utilexec.CodeExitError)):
+		return result.stdout, false, fmt.Errorf("ask the driver in %s/%s: %w %s", d.Namespace, d.Name, result.err, result.stderr)
 	case c.mayNotExec(ctx, d):
 		c.lacks("create pods/exec"+In(d.Namespace), "the driver cannot be asked for its report")
 		return nil, false, nil
 	default:
-		return nil, false, fmt.Errorf("ask the driver in %s/%s: %w", d.Namespace, d.Name, err)
+		return nil, false, fmt.Errorf("ask the driver in %s/%s: %w", d.Namespace, d.Name, result.err)
 	}
 }
 

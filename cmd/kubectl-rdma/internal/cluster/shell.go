@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -10,11 +9,7 @@ import (
 	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/klog/v2"
-	"k8s.io/kubectl/pkg/cmd/exec"
 )
 
 // maxShellBytes has room for the survey of a node with hundreds of HCAs.
@@ -30,37 +25,24 @@ var (
 	forReaders = regexp.MustCompile(`(?m)^\t*(#.*\n)?`)
 )
 
-// Container names one in a pod.
-type Container struct{ Namespace, Pod, Name string }
-
 // LacksShell reports whether a runtime's message says that there is no sh.
 func LacksShell(message string) bool { return noShell.MatchString(message) }
 
 // Shell runs a script in a container, and returns its output. The first of args is the script's name.
 // The timeout ends only the wait: a script must end by itself.
 func (c *Client) Shell(ctx context.Context, container Container, timeout time.Duration, script string, args ...string) (string, error) {
-	// The executor logs each stream that Ctrl-C breaks off. A logger with no sink drops that.
-	running, stop := context.WithCancelCause(klog.NewContext(ctx, klog.Logger{}))
-	defer stop(nil)
-	running, cancel := context.WithTimeout(running, timeout)
-	defer cancel()
-	stdout := &boundedBuffer{limit: maxShellBytes, stop: stop}
-	stderr := &boundedBuffer{limit: maxErrorBytes, stop: stop}
 	// The command travels in the URL, which proxies limit to 8 KiB or so.
 	command := append([]string{"sh", "-c", forReaders.ReplaceAllString(script, "")}, args...)
-	options := &corev1.PodExecOptions{Container: container.Name, Command: command, Stdout: true, Stderr: true}
-	url := c.CoreV1().RESTClient().Post().Namespace(container.Namespace).Resource("pods").Name(container.Pod).
-		SubResource("exec").VersionedParams(options, scheme.ParameterCodec).URL()
-	err := new(exec.DefaultRemoteExecutor).ExecuteWithContext(running, url, c.Config, nil, stdout, stderr, false, nil)
+	result, err := c.execute(ctx, execution{Container: container, command: command, timeout: timeout, maxBytes: maxShellBytes})
 	switch {
-	case running.Err() != nil:
-		return "", context.Cause(running)
-	case err == nil:
-		return stdout.kept.String(), nil
-	case LacksShell(err.Error() + stderr.kept.String()):
+	case err != nil:
+		return "", err
+	case result.err == nil:
+		return string(result.stdout), nil
+	case LacksShell(result.err.Error() + string(result.stderr)):
 		return "", ErrNoShell
 	default:
-		return "", errors.New(strings.TrimSpace(fmt.Sprintf("%v %.300s", err, bytes.TrimSpace(stderr.kept.Bytes()))))
+		return "", errors.New(strings.TrimSpace(fmt.Sprintf("%v %.300s", result.err, result.stderr)))
 	}
 }
 
