@@ -58,7 +58,9 @@ func (c cluster) startContainersDuring(prefix string, change func()) {
 	if started < 2 {
 		c.t.Error("the relay has not moved")
 	}
-	const failures = "involvedObject.kind=Pod,type=Warning,reason!=MissingClusterDNS,reason!=FailedScheduling,reason!=BackOff"
+	// While the last release runs there is no hook, so on a busy node a container can start without its memlock, as it
+	// could before the upgrade. Its pod then has an Event, but no start has failed.
+	const failures = "involvedObject.kind=Pod,type=Warning,reason!=MissingClusterDNS,reason!=FailedScheduling,reason!=BackOff,reason!=RDMAMemlockMissed"
 	h.Equal(c.t, "failures", "", c.kubectl("get", "events", "--field-selector", failures))
 	c.deletePods(append(pods, relayPod)...)
 }
