@@ -66,9 +66,9 @@ func (s *story) install() error {
 	if err != nil {
 		return err
 	}
-	hcas, pools, _ := strings.Cut(report, "\n\n")
+	hcas, pools, _ := strings.Cut(report, "\nPool ")
 	s.excerpt(hcas)
-	s.excerpt(pools, "Pool ", "+ ", "- ", "pods get")
+	s.excerpt("Pool "+pools, "Pool ", "+ ", "- ", "pods get")
 	notice("it says why each adapter is in the pool or not.")
 	return nil
 }

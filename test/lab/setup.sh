@@ -33,7 +33,7 @@ as_root() {
 
 need_apt() {
 	[ "$(uname -sm)" = "Linux x86_64" ] && command -v apt-get >/dev/null ||
-		die "the lab runs on Debian or Ubuntu on x86-64; a debian:12 container will do. 'make test' runs on any Linux."
+		die "the lab runs on Debian or Ubuntu on x86-64; a debian:13 container will do. 'make test' runs on any Linux."
 }
 
 # install PACKAGE... installs those packages that this machine lacks.
