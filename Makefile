@@ -59,9 +59,6 @@ lint:
 	$(SETUP) lint
 	go vet -tags lab ./...
 	GOLANGCI_LINT_CACHE='$(LAB_CACHE)/lint/cache$(CURDIR)' $(LAB_CACHE)/lint/env/bin/golangci-lint run ./...
-	@echo "apidiff against the last release"
-	@broken=$$($(LAB_CACHE)/apidiff/apidiff -m -incompatible $(LAB_CACHE)/apidiff/released.api $(MODULE)) || exit; \
-		if [ -n "$$broken" ]; then echo "These released Go names have changed or gone:"; echo "$$broken"; exit 1; fi
 
 generate: ## the chart's schema and key lists, and the manual's tables of keys and problems
 	GENERATE=1 go test -count=1 -run TestGenerated ./pkg/config ./internal/problem

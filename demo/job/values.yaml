@@ -6,4 +6,4 @@ config:
       access: verbs
       network:
         # pods is 16 times as large as hosts, so each node has 16 addresses on each rail.
-        addresses: [{hosts: 192.168.8.0/21, pods: 10.64.0.0/17}]
+        addresses: [{hosts: 192.168.8.0/21, pods: 198.18.0.0/17}]

@@ -139,7 +139,7 @@ var poolKeys = []key{
 	},
 	{
 		name: networkKey,
-		doc: "`{type: macvlan, addresses: [{hosts: 192.168.0.0/16, pods: 10.64.0.0/10}]}`: a share brings [an interface and an address](network.md) " +
+		doc: "`{type: macvlan, addresses: [{hosts: 192.168.0.0/21, pods: 198.18.0.0/15}]}`: a share brings [an interface and an address](network.md) " +
 			"on each RoCE HCA. `type` may be left out, or be `ipvlan`.",
 	},
 }

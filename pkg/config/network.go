@@ -17,7 +17,7 @@ const (
 	podsKey      = "pods"
 	// maxRanges bounds the different entries of a whole config, since each is compared with all others.
 	maxRanges    = 1024
-	rangeExample = "{hosts: 192.168.0.0/16, pods: 10.64.0.0/10}"
+	rangeExample = "{hosts: 192.168.0.0/21, pods: 198.18.0.0/15}"
 )
 
 // reserved are the IPv4 ranges that no interface of a pod can use: this network, loopback, link-local, and multicast and above.
@@ -69,7 +69,7 @@ func (r *reader) addressRange(item field) (entry api.AddressRange, ok bool) {
 	entry.Hosts = r.prefix(values[hostsKey])
 	entry.Pods = r.prefix(values[podsKey])
 	if i := slices.IndexFunc(reserved, entry.Pods.Overlaps); i >= 0 {
-		r.fail(values[podsKey], fmt.Sprintf("%s overlaps %s, which is reserved", entry.Pods, reserved[i]), "use a private range, such as 10.64.0.0/10")
+		r.fail(values[podsKey], fmt.Sprintf("%s overlaps %s, which is reserved", entry.Pods, reserved[i]), "use a free range, such as 198.18.0.0/15")
 		return entry, false
 	}
 	return entry, entry.Hosts.IsValid() && entry.Pods.IsValid()
@@ -80,7 +80,7 @@ func (r *reader) prefix(f field) netip.Prefix {
 	prefix, err := netip.ParsePrefix(r.text(f))
 	switch {
 	case err != nil:
-		r.fail(f, f.describe()+" is not a range of addresses", "write an IPv4 address and the length of its prefix, such as 10.64.0.0/10")
+		r.fail(f, f.describe()+" is not a range of addresses", "write an IPv4 address and the length of its prefix, such as 198.18.0.0/15")
 	case !prefix.Addr().Is4():
 		r.fail(f, f.describe()+" is IPv6, which network does not support", "use an IPv4 range, or give pods their interfaces with Multus")
 	case prefix != prefix.Masked():

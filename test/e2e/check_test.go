@@ -27,7 +27,7 @@ const checkPools = `config.configList=[
 	{"resourceName": "tiny", "rdmaHcaMax": 1, "devices": ["ib2"], "memlock": "inherit"}]`
 
 const (
-	checkNetwork = `{"addresses": [{"hosts": "192.168.8.0/21", "pods": "10.64.0.0/17"}]}`
+	checkNetwork = `{"addresses": [{"hosts": "192.168.8.0/21", "pods": "198.18.0.0/17"}]}`
 	toolsImage   = "localhost/rdma-tools:lab"
 	roceFilter   = "tc qdisc replace dev ib1 clsact; tc filter add dev ib1 ingress prio 1 protocol ip flower ip_proto udp dst_port 4791 action "
 	noFilter     = "tc filter delete dev ib1 ingress prio 1"

@@ -13,7 +13,7 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/test/lab"
 )
 
-// showInterfaces prints a line such as "<rdma0=10.64.32.16/20 rdma1=10.64.48.16/20>".
+// showInterfaces prints a line such as "<rdma0=198.18.32.16/20 rdma1=198.18.48.16/20>".
 const showInterfaces = `echo "<$(ip -o address | awk '/ rdma/ { print $2 "=" $4 }' | xargs)>"`
 
 // networkPools returns Helm's arguments for pools that have more keys, and the addresses of one range.
@@ -58,7 +58,7 @@ func (c cluster) firstInterfaces(args ...string) string {
 func TestTrafficOnThePoolsInterfaces(t *testing.T) {
 	c := startWith(t, lab.Options{TwoNodes: true})
 	c.createRuntimeClassesAndClaims()
-	c.install(networkPools(16, "10.64.0.0/17",
+	c.install(networkPools(16, "198.18.0.0/17",
 		`"resourceName": "macvlan", "devices": ["ib0", "ib1"]`,
 		`"resourceName": "ipvlan", "devices": ["ib0", "ib1"]`,
 		`"resourceName": "each", "devices": ["ib0", "ib1"], "perHCA": true`)...)
@@ -67,9 +67,9 @@ func TestTrafficOnThePoolsInterfaces(t *testing.T) {
 		name, request, interfaces string
 		rails                     []job.Rail
 	}{
-		{"macvlan", "macvlan.rdma", "rdma0=10.64.32.16/20 rdma1=10.64.48.16/20", job.Rails},
-		{"ipvlan", "ipvlan.rdma", "rdma0=10.64.32.16/20 rdma1=10.64.48.16/20", job.Rails},
-		{"per-hca", secondHCA, "rdma0=10.64.48.16/20", []job.Rail{{HCA: "rxe1", Parent: "ib1", Interface: "rdma0"}}},
+		{"macvlan", "macvlan.rdma", "rdma0=198.18.32.16/20 rdma1=198.18.48.16/20", job.Rails},
+		{"ipvlan", "ipvlan.rdma", "rdma0=198.18.32.16/20 rdma1=198.18.48.16/20", job.Rails},
+		{"per-hca", secondHCA, "rdma0=198.18.48.16/20", []job.Rail{{HCA: "rxe1", Parent: "ib1", Interface: "rdma0"}}},
 	} {
 		c.step(test.name, func(c cluster) {
 			server := test.name + "-server"
@@ -90,15 +90,15 @@ func TestTrafficOnThePoolsInterfaces(t *testing.T) {
 	}
 }
 
-// The node's blocks are 10.64.8.4/30 on ib0, 10.64.12.4/30 on ib1 and 10.64.16.4/30 on ib2.
+// The node's blocks are 198.18.8.4/30 on ib0, 198.18.12.4/30 on ib1 and 198.18.16.4/30 on ib2.
 func TestNoContainerRunsWithoutItsInterfaces(t *testing.T) {
 	const (
-		ofA    = "rdma0=10.64.8.4/22 rdma1=10.64.12.4/22"
+		ofA    = "rdma0=198.18.8.4/22 rdma1=198.18.12.4/22"
 		traces = "ip -o link | grep -e ' ib.:' -e rdma; ip -4 rule; cat /sys/class/infiniband/*/ports/1/gids/? | grep -v '^[0:]*$'"
 	)
 	c := start(t)
 	c.createRuntimeClassesAndClaims()
-	pools := networkPools(4, "10.64.0.0/19",
+	pools := networkPools(4, "198.18.0.0/19",
 		`"resourceName": "a", "devices": ["ib0", "ib1"]`,
 		`"resourceName": "b", "devices": ["ib1", "ib2"]`,
 		`"resourceName": "both", "devices": ["ib0", "ib1"], "minActiveHCAs": 2`)
@@ -120,7 +120,7 @@ func TestNoContainerRunsWithoutItsInterfaces(t *testing.T) {
 				"containers: ["+reporter("main", "limits: {rdma/a: 1, rdma/b: 1}")+"]"),
 			podWithClaim("host", "a", "hostNetwork: true, "))
 		c.ready("many", "host")
-		const all = ofA + " rdma2=10.64.16.4/22"
+		const all = ofA + " rdma2=198.18.16.4/22"
 		h.Equal(c.t, "in the init container", ofA, c.firstInterfaces("many", "-c", "init"))
 		h.Equal(c.t, "in the sidecar", all, c.firstInterfaces("many", "-c", "sidecar"))
 		h.Equal(c.t, "in the main container", all, c.firstInterfaces("many", "-c", "main"))
@@ -139,7 +139,7 @@ func TestNoContainerRunsWithoutItsInterfaces(t *testing.T) {
 		c.ready(pods...)
 		for i, name := range pods {
 			got = append(got, strings.Fields(c.firstInterfaces(name))...)
-			want = append(want, fmt.Sprintf("rdma0=10.64.8.%d/22", 4+i), fmt.Sprintf("rdma1=10.64.12.%d/22", 4+i))
+			want = append(want, fmt.Sprintf("rdma0=198.18.8.%d/22", 4+i), fmt.Sprintf("rdma1=198.18.12.%d/22", 4+i))
 		}
 		h.Equal(c.t, "the addresses", slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(got)))
 
@@ -159,11 +159,11 @@ func TestNoContainerRunsWithoutItsInterfaces(t *testing.T) {
 		c.waitForKubectl("unhealthy", "get", "resourceslices", "-o", "jsonpath={.items[*].spec.devices[*].taints}")
 		c.create(podWithClaim("rest", "a", ""), claimOf("both", "both.rdma"), podWithClaim("kept-off", "both", ""))
 		c.pending("kept-off")
-		h.Equal(c.t, "the rail that is left", "rdma0=10.64.12.4/22", c.firstInterfaces("rest"))
+		h.Equal(c.t, "the rail that is left", "rdma0=198.18.12.4/22", c.firstInterfaces("rest"))
 		c.has("rest", full, "rxe1")
 		c.deletePods("rest")
 		c.guest("ip address add 192.168.10.1/24 dev ib0")
-		h.Contains(c.t, c.firstInterfaces("kept-off"), "rdma0=10.64.8.4/22 rdma1=10.64.12.")
+		h.Contains(c.t, c.firstInterfaces("kept-off"), "rdma0=198.18.8.4/22 rdma1=198.18.12.")
 		deleteAll(c, "kept-off")
 	})
 	c.step("the driver is replaced", func(c cluster) {

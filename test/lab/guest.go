@@ -88,7 +88,7 @@ func (g *guest) nodeFiles() (map[string]string, error) {
 		files["/etc/cni/net.d/10-lab.conflist"] = fmt.Sprintf(routedPodNetwork, g.number)
 	}
 	// These are the first three bytes of the addresses that demo/job/values.yaml, or else the CNI config, gives pods on ib0.
-	podsOnIB0 := "10.64.32"
+	podsOnIB0 := "198.18.32"
 	if l.CNIMacvlan {
 		podsOnIB0 = "192.168.10"
 		files["/etc/cni/net.d/20-roce.conflist"], err = g.macvlanNetwork()

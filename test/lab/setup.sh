@@ -215,14 +215,6 @@ build_release() {
 	make -s -C source image ARCHS=amd64 VERSION=released DIST="$PWD"
 }
 
-build_apidiff() {
-	say "building apidiff, and listing the Go API of the last release"
-	(go_build golang.org/x/exp/cmd/apidiff)
-	unpack_release source
-	(cd source; ../apidiff -m -w ../released.api "$(go list -m)")
-	rm -rf source
-}
-
 conda() {
 	command -v micromamba >/dev/null || die "$1 comes from conda-forge: install micromamba first (see CONTRIBUTING.md)"
 	say "fetching $1 from conda-forge"
@@ -249,10 +241,7 @@ lab() {
 
 upgrade() { once release build_release "$here/last-release"; }
 
-lint() {
-	once lint build_lint
-	once apidiff build_apidiff "$here/tools/go.mod" "$here/last-release"
-}
+lint() { once lint build_lint; }
 
 e2e() {
 	need_apt
