@@ -18,8 +18,8 @@ SETUP := test/lab/setup.sh
 RACE := $(if $(shell command -v gcc),CGO_ENABLED=1 go test -race,go test)
 
 E2E := go test -tags lab -count=1 -v ./test/e2e
-# Between them, these cover each mode, real traffic, a fault and an upgrade.
-QUICK := TestDRA|TestLegacy|TestAJobOnTwoNodes|TestLimitsAtAdmission|TestALostCDIFile|TestUpgradeAndRollback
+# Between them, these cover each mode, real traffic and libraries, a fault and an upgrade.
+QUICK := TestDRA|TestLegacy|TestAJobOnTwoNodes|TestNCCLAndUCXUseThePodsGIDs|TestLimitsAtAdmission|TestALostCDIFile|TestUpgradeAndRollback
 
 .PHONY: build image check-image dist test lint generate fuzz lab demo e2e-quick e2e bench clean
 
@@ -78,7 +78,7 @@ demo: lab ## a job on two real kubelets and kernels; KEEP=1 leaves the cluster u
 	@exec $(LAB_CACHE)/demo $(if $(KEEP),-keep)
 
 e2e-quick: lab ## the end-to-end tests that CI runs
-	$(SETUP) upgrade
+	$(SETUP) quick
 	$(E2E) -timeout 40m -run '^($(QUICK))$$'
 
 LAB_CHECK_IMAGE := $(LAB_CACHE)/check-image/rdma-check-lab.oci.tar

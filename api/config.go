@@ -40,6 +40,10 @@ type Pool struct {
 	SharesMax int
 	// Network is nil if pods get no interface from the pool.
 	Network *Network
+	// DSCP is the class that jobs are to send in. nil leaves that to them.
+	DSCP *int
+	// Env has variables for each container with a share. They outrank those that other keys set.
+	Env map[string]string
 }
 
 // HighestMaxFlaps is the most that MaxFlaps can be. The driver counts no further than one above it.

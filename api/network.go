@@ -7,6 +7,8 @@ type Network struct {
 	Type NetworkType
 	// Addresses is not empty. The first entry that holds the address of an HCA's netdev applies to that HCA.
 	Addresses []AddressRange
+	// GIDView has a container see only its pod's GIDs as RoCE v2, so that libraries take those.
+	GIDView bool
 }
 
 // NetworkType is the kind of interface that a pod gets.

@@ -4,11 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"net/netip"
 	"os"
 	"slices"
-	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -16,16 +14,12 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/blocks"
 	"github.com/rdma-shared/rdma-shared-driver/internal/hook"
 	"github.com/rdma-shared/rdma-shared-driver/internal/netlist"
+	"github.com/rdma-shared/rdma-shared-driver/internal/routing"
 )
 
-const (
-	// nameTemplate has the kernel choose the lowest number that is free in the pod. A full name would be refused if
-	// the node had a netdev of that name.
-	nameTemplate = "rdma%d"
-	// addressPatience is for the address of a deleted pod, whose namespace takes a moment to go.
-	addressPatience = 5 * time.Second
-	addressPause    = 250 * time.Millisecond
-)
+// nameTemplate has the kernel choose the lowest number that is free in the pod. A full name would be refused if
+// the node had a netdev of that name.
+const nameTemplate = "rdma%d"
 
 // settings are files below /proc/sys/net, with a place for the interface's name.
 var settings = []struct{ file, value string }{
@@ -34,60 +28,72 @@ var settings = []struct{ file, value string }{
 	{"ipv4/conf/%s/arp_ignore", "1"},
 	{"ipv4/conf/%s/arp_announce", "2"},
 	{"ipv4/conf/%s/rp_filter", "2"},
+	// NVSHMEM connects a pod's rails with each other. The kernel would drop their ARP, since it comes from a local address.
+	{"ipv4/conf/%s/accept_local", "1"},
 	// Any IPv6 address, also a link-local one, would take as many entries of the HCA's GID table as the pod's own.
 	{"ipv6/conf/%s/disable_ipv6", "1"},
 }
 
-// podInterface is the interface of one rail, while it is being made.
+// podInterface is the interface of one rail. The hook fills it in step by step.
 type podInterface struct {
 	*pod
-	rail    hook.Rail
-	parent  netlink.Link
-	link    netlink.Link
-	address netip.Prefix
+	rail   hook.Rail
+	parent netlink.Link
+	link   netlink.Link
+	// nodeRoutes are those that the node uses on the rail, and mainRoutes are what they become in the pod's main table.
+	nodeRoutes, mainRoutes []blocks.Route
+	// address is the one that is being tried, and in the end the interface's.
+	address netip.Addr
+	// ports are those that have a GID of the interface.
+	ports []port
 }
 
 func (i *podInterface) fail(failure hook.Failure, detail error) error {
 	return &railError{rail: i.rail, failure: failure, detail: detail}
 }
 
-// isOnParent looks at a link of the pod. Its parent's index counts only if the parent is in another namespace.
-func (i *podInterface) isOnParent(link netlink.Link) bool {
-	isChild := slices.Contains([]string{"macvlan", "ipvlan", "macvtap", "ipvtap"}, link.Type())
-	return isChild && link.Attrs().NetNsID >= 0 && link.Attrs().ParentIndex == i.parent.Attrs().Index
+// isStackedOutside reports whether a link of a pod is stacked on a netdev of another namespace.
+func isStackedOutside(link netlink.Link) bool {
+	return slices.Contains([]string{"macvlan", "ipvlan", "macvtap", "ipvtap"}, link.Type()) && link.Attrs().NetNsID >= 0
 }
 
-// make does all but wait for the GID. It is given all addresses and routes of the node.
-func (i *podInterface) make(addresses []netlink.Addr, routes []netlink.Route) error {
-	// The block belongs to whichever node has the address, and the CDI file can be stale while the driver is away.
+func (i *podInterface) isOnParent(link netlink.Link) bool {
+	return isStackedOutside(link) && link.Attrs().ParentIndex == i.parent.Attrs().Index
+}
+
+func (i *podInterface) isIPvlan() bool { return i.rail.Type == "ipvlan" }
+
+// checkParent is given all addresses of the node. The CDI file can be stale, above all while the driver is away.
+func (i *podInterface) checkParent(addresses []netlink.Addr) error {
+	// The block belongs to whichever node has the address.
 	isOurs := func(a netlink.Addr) bool {
-		return a.LinkIndex == i.parent.Attrs().Index && toPrefix(a.IPNet) == i.rail.Address
+		return a.LinkIndex == i.parent.Attrs().Index && routing.Prefix(a.IPNet) == i.rail.Address
 	}
 	if !slices.ContainsFunc(addresses, isOurs) {
 		return i.fail(hook.ParentGone, fmt.Errorf("it had %s", i.rail.Address))
 	}
-	switch err := i.create(); {
+	// A netdev that is down has lost its routes, and cannot ask who has an address. The pod would keep half a rail for life.
+	if i.parent.Attrs().RawFlags&unix.IFF_RUNNING == 0 {
+		return i.fail(hook.ParentDown, fmt.Errorf("its state is %s", i.parent.Attrs().OperState))
+	}
+	return nil
+}
+
+func (i *podInterface) create() error {
+	switch err := i.addLink(); {
 	case errors.Is(err, unix.EBUSY):
 		return i.fail(hook.ParentBusy, err)
 	case errors.Is(err, unix.EOPNOTSUPP):
 		return i.fail(hook.TypeUnknown, fmt.Errorf("%s: %w", i.rail.Type, err))
 	case err != nil:
 		return i.fail(hook.Unexpected, err)
+	default:
+		return nil
 	}
-	switch err := i.takeAddress(); {
-	case errors.Is(err, unix.EADDRINUSE):
-		return i.fail(hook.BlockFull, errors.New(i.block().String()))
-	case err != nil:
-		return i.fail(hook.Unexpected, fmt.Errorf("take an address: %w", err))
-	}
-	if err := i.addRoutes(routes); err != nil {
-		return i.fail(hook.Unexpected, err)
-	}
-	return nil
 }
 
-// create makes the link directly in the pod, where it ends with the namespace. It gets the parent's MTU from the kernel.
-func (i *podInterface) create() error {
+// addLink makes the link directly in the pod, where it ends with the namespace. It gets the parent's MTU from the kernel.
+func (i *podInterface) addLink() error {
 	attributes := netlink.NewLinkAttrs()
 	attributes.Name = nameTemplate
 	attributes.ParentIndex = i.parent.Attrs().Index
@@ -112,8 +118,6 @@ func (i *podInterface) create() error {
 	return i.configure()
 }
 
-func (i *podInterface) isIPvlan() bool { return i.rail.Type == "ipvlan" }
-
 func (i *podInterface) configure() error {
 	for _, setting := range settings {
 		err := os.WriteFile("/proc/sys/net/"+fmt.Sprintf(setting.file, i.link.Attrs().Name), []byte(setting.value), 0)
@@ -123,52 +127,4 @@ func (i *podInterface) configure() error {
 		}
 	}
 	return nil
-}
-
-func (i *podInterface) block() netip.Prefix { return i.rail.Block(i.rail.Address.Addr()) }
-
-// takeAddress tries the addresses of the node's block in turn. It fails with EADDRINUSE if all stay taken.
-func (i *podInterface) takeAddress() error {
-	block := i.block()
-	subnet := i.rail.Subnet(i.rail.Address)
-	deadline := time.Now().Add(addressPatience)
-	for time.Now().Before(deadline) {
-		for address := block.Addr(); block.Contains(address); address = address.Next() {
-			if !blocks.Usable(address, subnet) {
-				continue
-			}
-			i.address = netip.PrefixFrom(address, subnet.Bits())
-			if err := i.tryAddress(); !errors.Is(err, unix.EADDRINUSE) {
-				return err
-			}
-		}
-		time.Sleep(addressPause)
-	}
-	return unix.EADDRINUSE
-}
-
-// tryAddress leaves it to the kernel to say whether another pod has the address. On one parent, that refuses
-// to set a second macvlan with one MAC address up, and to give a second ipvlan one IP address.
-func (i *podInterface) tryAddress() error {
-	if !i.isIPvlan() {
-		// The first byte marks a MAC address that no vendor has given out.
-		mac := append(net.HardwareAddr{0x02, 'r'}, i.address.Addr().AsSlice()...)
-		if err := i.inside.LinkSetHardwareAddr(i.link, mac); err != nil {
-			return err
-		}
-	}
-	if err := i.inside.LinkSetUp(i.link); err != nil {
-		return err
-	}
-	return i.inside.AddrAdd(i.link, &netlink.Addr{IPNet: toIPNet(i.address)})
-}
-
-func toIPNet(prefix netip.Prefix) *net.IPNet {
-	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
-}
-
-func toPrefix(network *net.IPNet) netip.Prefix {
-	address, _ := netip.AddrFromSlice(network.IP.To4())
-	bits, _ := network.Mask.Size()
-	return netip.PrefixFrom(address, bits)
 }

@@ -1,13 +1,14 @@
-// Command rdma-hook raises a container's limit on locked memory, and gives its pod an interface on each RoCE HCA.
+// Command rdma-hook raises a container's limit on locked memory, gives its pod an interface on each RoCE HCA, and
+// shows it only that pod's GIDs as RoCE v2.
 //
-//	rdma-hook --memlock=unlimited|BYTES [--parent=NETDEV --type=macvlan|ipvlan --address=CIDR --hosts=CIDR --pods=CIDR --hca=NAME...]... <state.json
+//	rdma-hook --memlock=unlimited|BYTES [--range=HOSTS,PODS]... [--avoid=CIDR]... [--no-gid-view]
+//		[--parent=NETDEV --type=macvlan|ipvlan --address=CIDR --hosts=CIDR --pods=CIDR --hca=NAME...]... <state.json
 //
 // The container runtime runs it on the host as a createRuntime hook, before the container's program starts. It takes
 // its task from its arguments and the container from the runtime, and nothing from what a pod can set.
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,14 +16,6 @@ import (
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/hook"
 )
-
-// state is what the runtime tells a hook of the container.
-type state struct {
-	// Pid is that of the container's first process.
-	Pid int `json:"pid"`
-	// Bundle is the directory of the container's config.json.
-	Bundle string `json:"bundle"`
-}
 
 func main() {
 	task := hook.Parse(os.Args[1:])
@@ -33,12 +26,9 @@ func main() {
 }
 
 func run(task hook.Task, stdin io.Reader) error {
-	var container state
-	if err := json.NewDecoder(stdin).Decode(&container); err != nil {
-		return fmt.Errorf("read the container's state: %w", err)
-	}
-	if container.Pid <= 0 {
-		return errors.New("the container's state has no pid")
+	container, err := readContainer(stdin)
+	if err != nil {
+		return err
 	}
 	// A job that needs little memory runs well with the runtime's limit. So a limit that cannot be set, as under a
 	// rootless runtime, does not stop the container.
@@ -48,7 +38,7 @@ func run(task hook.Task, stdin io.Reader) error {
 	if len(task.Rails) == 0 {
 		return nil
 	}
-	return connect(container.Pid, task.Rails)
+	return connect(container, task)
 }
 
 // exitStatus stops the container only if it would run without its interfaces.

@@ -21,7 +21,8 @@ const unfinished = 0x72646d61
 
 // pod is a pod's network namespace, which the calling thread has entered.
 type pod struct {
-	namespace netns.NsHandle
+	task                     hook.Task
+	namespace, nodeNamespace netns.NsHandle
 	// inside speaks to the pod's namespace, and node to the node's.
 	inside, node *netlink.Handle
 }
@@ -38,10 +39,10 @@ func (e *railError) Error() string {
 	return fmt.Sprintf("no interface for %s on %s: %s (%v); %s", strings.Join(e.rail.HCAs, " and "), e.rail.Parent, cause, e.detail, remedy)
 }
 
-// connect gives the pod of a process each of the rails that it lacks. If one fails, it gives none, so that a pod that
-// waits holds no address.
-func connect(pid int, rails []hook.Rail) error {
-	p, err := enter(pid)
+// connect gives a container's pod each of the rails that it lacks, and the container its view of them. If one fails,
+// it gives none, so that a pod that waits holds no address.
+func connect(c *container, task hook.Task) error {
+	p, err := enter(c.Pid, task)
 	if err != nil {
 		return fmt.Errorf("enter the pod's network namespace: %w", err)
 	}
@@ -51,25 +52,24 @@ func connect(pid int, rails []hook.Rail) error {
 	if err := p.discardUnfinished(); err != nil {
 		return fmt.Errorf("remove a half-made interface: %w", err)
 	}
-	if err := p.add(rails); err != nil {
+	if err := p.serve(c); err != nil {
 		return errors.Join(err, p.discardUnfinished())
 	}
 	return nil
 }
 
 // enter returns nil for a pod with hostNetwork. The thread stays in the namespace, and keeps it locked, until the process ends.
-func enter(pid int) (p *pod, err error) {
-	// Files below /proc/sys/net belong to the namespace of the thread that opens them.
+func enter(pid int, task hook.Task) (p *pod, err error) {
+	// Files below /proc/sys/net belong to the namespace of the thread that opens them. With NVIDIA's OFED, so do GIDs.
 	runtime.LockOSThread()
-	own, err := netns.Get()
-	if err != nil {
+	p = &pod{task: task}
+	if p.nodeNamespace, err = netns.Get(); err != nil {
 		return nil, err
 	}
-	p = &pod{}
 	if p.namespace, err = netns.GetFromPid(pid); err != nil {
 		return nil, err
 	}
-	if p.namespace.Equal(own) {
+	if p.namespace.Equal(p.nodeNamespace) {
 		return nil, nil
 	}
 	// The hooks of two containers of a pod can run at once.
@@ -105,27 +105,27 @@ func (p *pod) discardUnfinished() error {
 	return nil
 }
 
-func (p *pod) add(rails []hook.Rail) error {
-	missing, err := p.missing(rails)
-	if err != nil || len(missing) == 0 {
+func (p *pod) serve(c *container) error {
+	all, err := p.interfaces()
+	if err != nil {
 		return err
 	}
-	addresses, err := netlist.Whole(func() ([]netlink.Addr, error) { return p.node.AddrList(nil, netlink.FAMILY_V4) })
-	if err != nil {
-		return fmt.Errorf("list the node's addresses: %w", err)
+	missing := slices.DeleteFunc(slices.Clone(all), func(i *podInterface) bool { return i.link != nil })
+	if err := p.add(missing); err != nil {
+		return err
 	}
-	routes, err := netlist.Whole(p.nodeRoutes)
-	if err != nil {
-		return fmt.Errorf("list the node's routes: %w", err)
+	if p.task.NoGIDView {
+		// The GIDs of an interface that was there matter only to the view.
+		all = missing
 	}
-	for _, i := range missing {
-		if err := i.make(addresses, routes); err != nil {
+	// The kernel adds GIDs in the background, so it has worked on the first while the others were made.
+	for _, i := range all {
+		if err := i.awaitGIDs(); err != nil {
 			return err
 		}
 	}
-	// The kernel adds GIDs in the background, so it has worked on the first while the others were made.
-	for _, i := range missing {
-		if err := i.awaitGID(); err != nil {
+	if !p.task.NoGIDView {
+		if err := mountViews(c, all); err != nil {
 			return err
 		}
 	}
@@ -137,13 +137,14 @@ func (p *pod) add(rails []hook.Rail) error {
 	return nil
 }
 
-// missing leaves out a rail on whose parent the pod has an interface: from an earlier container, another pool or CNI.
-func (p *pod) missing(rails []hook.Rail) (missing []*podInterface, err error) {
+// interfaces has one for each rail. Its link is set if the pod has one on that parent: from an earlier container,
+// another pool or CNI.
+func (p *pod) interfaces() (all []*podInterface, err error) {
 	links, err := netlist.Whole(p.inside.LinkList)
 	if err != nil {
 		return nil, err
 	}
-	for _, rail := range rails {
+	for _, rail := range p.task.Rails {
 		i := &podInterface{pod: p, rail: rail}
 		if !rail.Complete() {
 			return nil, i.fail(hook.Unexpected, errors.New("the hook's arguments are incomplete"))
@@ -151,9 +152,50 @@ func (p *pod) missing(rails []hook.Rail) (missing []*podInterface, err error) {
 		if i.parent, err = p.node.LinkByName(rail.Parent); err != nil {
 			return nil, i.fail(hook.ParentGone, err)
 		}
-		if !slices.ContainsFunc(links, i.isOnParent) {
-			missing = append(missing, i)
+		if found := slices.IndexFunc(links, i.isOnParent); found >= 0 {
+			i.link = links[found]
+		}
+		all = append(all, i)
+	}
+	return all, nil
+}
+
+// add does all but wait for the GIDs.
+func (p *pod) add(missing []*podInterface) error {
+	if len(missing) == 0 {
+		return nil
+	}
+	ofNode, err := listAddresses(p.node, nil, netlink.FAMILY_V4)
+	if err != nil {
+		return fmt.Errorf("list the node's addresses: %w", err)
+	}
+	ofCluster, err := p.clusterAddresses()
+	if err != nil {
+		return fmt.Errorf("list the pod's addresses: %w", err)
+	}
+	for _, i := range missing {
+		if err := i.checkParent(ofNode); err != nil {
+			return err
+		}
+		if err := i.planRoutes(ofCluster); err != nil {
+			return err
+		}
+		if err := i.create(); err != nil {
+			return err
 		}
 	}
-	return missing, nil
+	if err := p.takeAddresses(missing); err != nil {
+		return err
+	}
+	for _, i := range missing {
+		if err := i.addRoutes(); err != nil {
+			return i.fail(hook.Unexpected, err)
+		}
+	}
+	return nil
+}
+
+// listAddresses lists those of all links if link is nil.
+func listAddresses(namespace *netlink.Handle, link netlink.Link, family int) ([]netlink.Addr, error) {
+	return netlist.Whole(func() ([]netlink.Addr, error) { return namespace.AddrList(link, family) })
 }

@@ -3,95 +3,116 @@ package main
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/rdma-shared/rdma-shared-driver/internal/blocks"
 	"github.com/rdma-shared/rdma-shared-driver/internal/hook"
+	"github.com/rdma-shared/rdma-shared-driver/internal/netlist"
+	"github.com/rdma-shared/rdma-shared-driver/internal/routing"
 )
 
-// firstTable keeps clear of the low numbers that CNI plugins use. A link's table, the priority of its rule and the
-// metric of its routes are this plus its index, which no other link of the pod ever has.
-const firstTable = 7000
+const (
+	// firstTable keeps clear of the low numbers that CNI plugins use. A link's table, the priority of its rule and the
+	// metric of its routes are this plus its index, which no other link of the pod ever has.
+	firstTable = 7000
+	// mostOtherRoutes bounds the routes beside the fabric that a rail's own table gets. A parent with more has a router's table.
+	mostOtherRoutes = 256
+)
 
 func tableOf(link netlink.Link) int { return firstTable + link.Attrs().Index }
 
-// route is one of a rail's routes in a pod.
-type route struct {
-	to      netip.Prefix
-	gateway net.IP // nil for neighbours
-}
-
-// nodeRoutes lists all tables, since a node with several rails often keeps their routes in tables of their own.
-func (p *pod) nodeRoutes() ([]netlink.Route, error) {
-	wanted := &netlink.Route{Table: unix.RT_TABLE_UNSPEC, Type: unix.RTN_UNICAST}
-	return p.node.RouteListFiltered(netlink.FAMILY_V4, wanted, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_TYPE)
-}
-
-// routesFor returns a pod's routes on a rail: to its own subnet, and what follows from the node's routes over the parent.
-func routesFor(rail hook.Rail, parent int, ofNode []netlink.Route) []route {
-	routes := []route{{to: rail.Subnet(rail.Address)}}
-	for _, r := range ofNode {
-		gateway, overParent := gatewayOver(parent, r)
-		to := toPrefix(r.Dst)
-		switch {
-		case !overParent:
-		case rail.SharesSubnet(rail.Address):
-			routes = append(routes, route{to, gateway})
-		case to.Overlaps(rail.Hosts):
-			routes = append(routes, route{rail.Scaled(to), gateway})
+// clusterAddresses returns the pod's addresses in the cluster's own network, which the driver may not know.
+func (p *pod) clusterAddresses() (found []netip.Addr, err error) {
+	links, err := netlist.Whole(p.inside.LinkList)
+	if err != nil {
+		return nil, err
+	}
+	for _, link := range slices.DeleteFunc(links, isStackedOutside) {
+		addresses, err := listAddresses(p.inside, link, netlink.FAMILY_V4)
+		if err != nil {
+			return nil, err
+		}
+		for _, a := range addresses {
+			found = append(found, routing.Prefix(a.IPNet).Addr())
 		}
 	}
-	return routes
+	return found, nil
 }
 
-// gatewayOver also finds a link among the next hops of a route with several.
-func gatewayOver(link int, r netlink.Route) (gateway net.IP, found bool) {
-	for _, hop := range r.MultiPath {
-		if hop.LinkIndex == link {
-			return hop.Gw, true
-		}
+// planRoutes fails if a route would take traffic that is not the fabric's. The driver withholds such a pool, but the
+// node's routes can have changed since it looked.
+func (i *podInterface) planRoutes(ofCluster []netip.Addr) (err error) {
+	ranges := i.task.Ranges()
+	leadsToNodes := func(to netip.Prefix) bool {
+		return slices.ContainsFunc(ranges, func(r blocks.Range) bool { return r.Hosts.Overlaps(to) })
 	}
-	return r.Gw, r.LinkIndex == link
-}
+	onNode := routing.Rail{Node: i.node, Link: i.parent.Attrs().Index, Source: i.rail.Address.Addr()}
+	if i.nodeRoutes, err = onNode.Routes(leadsToNodes, mostOtherRoutes); err != nil {
+		return i.fail(hook.Unexpected, err)
+	}
+	i.mainRoutes = i.rail.FabricRoutes(i.rail.Address, i.nodeRoutes, ranges)
 
-// addRoutes has what is sent from the interface's address leave through it, also where rails share a subnet.
-// The main table gets the routes too, for programs that bind to no address.
-func (i *podInterface) addRoutes(ofNode []netlink.Route) error {
-	table := tableOf(i.link)
-	for _, r := range routesFor(i.rail, i.parent.Attrs().Index, ofNode) {
-		if err := i.addRoute(r, table); err != nil {
-			return err
-		}
-		// A default route would take the pod's other traffic, and the kernel has added the route to the subnet.
-		if r.to.Bits() == 0 || r.to == i.address.Masked() {
-			continue
-		}
-		if err := i.addRoute(r, unix.RT_TABLE_MAIN); err != nil {
-			return err
+	avoid := slices.Clone(i.task.Avoid)
+	for _, address := range ofCluster {
+		if slices.ContainsFunc(ranges, func(r blocks.Range) bool { return r.Pods.Contains(address) }) {
+			avoid = append(avoid, netip.PrefixFrom(address, address.BitLen()))
 		}
 	}
-	rule := ruleOf(i.link)
-	rule.Src = toIPNet(netip.PrefixFrom(i.address.Addr(), i.address.Addr().BitLen()))
-	if err := i.inside.RuleAdd(rule); err != nil {
-		return fmt.Errorf("add the rule for %s: %w", i.address.Addr(), err)
+	for _, route := range i.mainRoutes {
+		if covered := slices.IndexFunc(avoid, route.To.Overlaps); covered >= 0 {
+			return i.fail(hook.RouteCovers, fmt.Errorf("%s overlaps %s", route.To, avoid[covered]))
+		}
 	}
 	return nil
 }
 
-func (i *podInterface) addRoute(r route, table int) error {
-	added := &netlink.Route{LinkIndex: i.link.Attrs().Index, Dst: toIPNet(r.to), Table: table, Priority: tableOf(i.link), Scope: netlink.SCOPE_LINK}
-	if r.gateway != nil {
+// addRoutes fills the main table, for programs that bind to no address, and a table of the rail's own. That has what
+// is sent from the interface's address leave through it, also where rails share a subnet.
+func (i *podInterface) addRoutes() error {
+	own := []blocks.Route{{To: i.rail.Subnet(i.rail.Address)}}
+	own = append(own, i.mainRoutes...)
+	if i.rail.SharesSubnet(i.rail.Address) {
+		// Whoever can answer the node can answer the pod.
+		own = append(own, i.nodeRoutes...)
+	}
+	seen := map[netip.Addr]bool{}
+	for _, route := range i.mainRoutes {
+		// rp_filter would drop the ARP of a gateway to which the pod has no route, and not every pod has a default one.
+		if gateway := route.Gateway; gateway.IsValid() && !seen[gateway] {
+			seen[gateway] = true
+			own = append(own, blocks.Route{To: netip.PrefixFrom(gateway, gateway.BitLen())})
+		}
+	}
+	for table, routes := range map[int][]blocks.Route{unix.RT_TABLE_MAIN: i.mainRoutes, tableOf(i.link): own} {
+		for _, route := range routes {
+			if err := i.addRoute(route, table); err != nil {
+				return err
+			}
+		}
+	}
+	rule := ruleOf(i.link)
+	rule.Src = routing.IPNet(netip.PrefixFrom(i.address, i.address.BitLen()))
+	if err := i.inside.RuleAdd(rule); err != nil {
+		return fmt.Errorf("add the rule for %s: %w", i.address, err)
+	}
+	return nil
+}
+
+func (i *podInterface) addRoute(r blocks.Route, table int) error {
+	added := &netlink.Route{LinkIndex: i.link.Attrs().Index, Dst: routing.IPNet(r.To), Table: table, Priority: tableOf(i.link), Scope: netlink.SCOPE_LINK}
+	if r.Gateway.IsValid() {
 		// The gateway is a neighbour of the node, and need not lie in the pod's subnet.
-		added.Gw = r.gateway
+		added.Gw = r.Gateway.AsSlice()
 		added.Scope = netlink.SCOPE_UNIVERSE
 		added.Flags = int(netlink.FLAG_ONLINK)
 	}
-	// Several routes of the node can lead to one destination, and the first counts.
+	// Several routes can lead to one destination, and the first counts.
 	if err := i.inside.RouteAdd(added); err != nil && !errors.Is(err, unix.EEXIST) {
-		return fmt.Errorf("add the route to %s: %w", r.to, err)
+		return fmt.Errorf("add the route to %s: %w", r.To, err)
 	}
 	return nil
 }

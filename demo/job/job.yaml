@@ -29,9 +29,16 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: main
-          image: localhost/rdma-tools:lab
+          image: localhost/rdma-mpi:lab
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
           resources:
             limits: {rdma/roce: 8}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            - {name: shm, mountPath: /dev/shm}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+        # NCCL needs more than the default 64 MiB.
+        - {name: shm, emptyDir: {medium: Memory}}

@@ -6,6 +6,7 @@ package blocks
 
 import (
 	"encoding/binary"
+	"math"
 	"net/netip"
 )
 
@@ -14,6 +15,9 @@ type Range struct {
 	Hosts netip.Prefix
 	Pods  netip.Prefix
 }
+
+// IsValid reports whether both ranges are IPv4, and each node has a block.
+func (r Range) IsValid() bool { return r.Hosts.Addr().Is4() && r.Pods.Addr().Is4() && r.Size() > 0 }
 
 // scale is how many more bits Pods leaves free than Hosts does.
 func (r Range) scale() int { return r.Hosts.Bits() - r.Pods.Bits() }
@@ -54,12 +58,9 @@ func (r Range) Subnet(node netip.Prefix) netip.Prefix {
 	return r.Scaled(node)
 }
 
-// Usable reports whether a pod can have an address. The first and the last of a subnet are reserved, unless that
-// would leave none.
-func Usable(addr netip.Addr, subnet netip.Prefix) bool {
-	isFirst := addr == subnet.Addr()
-	isLast := !subnet.Contains(addr.Next())
-	return subnet.Bits() >= 31 || !isFirst && !isLast
+// Last returns the last address of an IPv4 prefix.
+func Last(prefix netip.Prefix) netip.Addr {
+	return address(number(prefix.Addr()) | math.MaxUint32>>prefix.Bits())
 }
 
 func number(addr netip.Addr) uint32 { return binary.BigEndian.Uint32(addr.AsSlice()) }

@@ -12,6 +12,9 @@ const (
 	ParentBusy
 	TypeUnknown
 	NoGID
+	NoGIDView
+	ParentDown
+	RouteCovers
 )
 
 // Explain returns the cause and what to do about it, or two empty strings for a number that is no Failure.
@@ -22,13 +25,19 @@ func (f Failure) Explain() (cause, remedy string) {
 	case ParentGone:
 		return "the parent netdev or its address is gone", "give the node its address back, or start the driver, which then leaves the HCA out"
 	case BlockFull:
-		return "all addresses of the node's block are in use", "wait until a pod ends, or make pods larger in the pool's network"
+		return "all addresses of the node's block are in use", "wait until a pod ends, or give the pool's network a larger pods that does not overlap the present one"
 	case ParentBusy:
 		return "the parent netdev carries another type of interface, or is the port of a bridge or bond", "use one network type on a netdev, also in Multus"
 	case TypeUnknown:
 		return "the kernel cannot make this type of interface", "load the module macvlan or ipvlan on the node, or change the type of the pool's network"
 	case NoGID:
 		return "the address got no GID", "lower rdmaHcaMax if the HCA's GID table is full, or try the type ipvlan"
+	case NoGIDView:
+		return "the container's view of the GID table cannot be mounted", "use Linux 5.8 or later, or set gidView: false in the pool's network"
+	case ParentDown:
+		return "the parent netdev is down, or has no carrier", "set it up, and check its cable"
+	case RouteCovers:
+		return "a route over the rail would cut the pod off from Services or another network", "give the pool's network a pods that nothing else uses"
 	default:
 		return "", ""
 	}

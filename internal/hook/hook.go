@@ -9,6 +9,7 @@ import (
 	"math"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -24,6 +25,9 @@ const Unlimited uint64 = math.MaxUint64
 // parentFlag begins a rail, and the flags below it describe that rail.
 const (
 	memlockFlag = "--memlock"
+	rangeFlag   = "--range"
+	avoidFlag   = "--avoid"
+	noViewFlag  = "--no-gid-view"
 	parentFlag  = "--parent"
 	typeFlag    = "--type"
 	addressFlag = "--address"
@@ -38,6 +42,23 @@ type Task struct {
 	Memlock uint64
 	// Rails are the interfaces that the container's pod should have.
 	Rails []Rail
+	// OtherRanges are the entries of the pool that none of the rails has. The pod gets routes into them too.
+	OtherRanges []blocks.Range
+	// Avoid has networks that no route over a rail may cover, such as the cluster's Services.
+	Avoid []netip.Prefix
+	// NoGIDView lets the container see the versions of all GIDs as they are.
+	NoGIDView bool
+}
+
+// Ranges returns each entry of the pool once.
+func (t Task) Ranges() []blocks.Range {
+	ranges := slices.Clone(t.OtherRanges)
+	for _, rail := range t.Rails {
+		if !slices.Contains(ranges, rail.Range) {
+			ranges = append(ranges, rail.Range)
+		}
+	}
+	return ranges
 }
 
 // Rail is one interface of a pod.
@@ -68,6 +89,15 @@ func (t Task) Args() []string {
 	} else {
 		add(memlockFlag, strconv.FormatUint(t.Memlock, 10))
 	}
+	for _, other := range t.OtherRanges {
+		add(rangeFlag, other.Hosts.String()+","+other.Pods.String())
+	}
+	for _, network := range t.Avoid {
+		add(avoidFlag, network.String())
+	}
+	if t.NoGIDView {
+		args = append(args, noViewFlag)
+	}
 	for _, rail := range t.Rails {
 		add(parentFlag, rail.Parent)
 		add(typeFlag, rail.Type)
@@ -93,6 +123,16 @@ func Parse(args []string) (task Task) {
 			if bytes, err := strconv.ParseUint(value, 10, 64); err == nil {
 				task.Memlock = bytes
 			}
+		case flag == rangeFlag:
+			if other := parseRange(value); other.IsValid() {
+				task.OtherRanges = append(task.OtherRanges, other)
+			}
+		case flag == avoidFlag:
+			if network, err := netip.ParsePrefix(value); err == nil {
+				task.Avoid = append(task.Avoid, network)
+			}
+		case flag == noViewFlag:
+			task.NoGIDView = true
 		case flag == parentFlag:
 			task.Rails = append(task.Rails, Rail{Parent: value})
 		case len(task.Rails) > 0:
@@ -100,6 +140,13 @@ func Parse(args []string) (task Task) {
 		}
 	}
 	return task
+}
+
+func parseRange(value string) (r blocks.Range) {
+	hosts, pods, _ := strings.Cut(value, ",")
+	r.Hosts, _ = netip.ParsePrefix(hosts)
+	r.Pods, _ = netip.ParsePrefix(pods)
+	return r
 }
 
 // set leaves a prefix that it cannot read invalid, which Complete then tells.
@@ -120,6 +167,5 @@ func (r *Rail) set(flag, value string) {
 
 // Complete reports whether the rail has all that it takes to make an interface.
 func (r Rail) Complete() bool {
-	isIPv4 := r.Hosts.Addr().Is4() && r.Pods.Addr().Is4()
-	return isIPv4 && r.Hosts.Contains(r.Address.Addr()) && r.Size() > 0 && len(r.HCAs) > 0
+	return r.IsValid() && r.Hosts.Contains(r.Address.Addr()) && len(r.HCAs) > 0
 }

@@ -36,9 +36,11 @@ var retry = wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.
 
 // Status is what is known of the Node.
 type Status struct {
-	// Node has only the UID, the labels, the annotations and what is allocatable. It is nil before the API server has
+	// Node has only the UID, the labels, the annotations, the pod networks and what is allocatable. It is nil before the API server has
 	// answered, and while there is no such Node. During an outage it stays as it was last seen.
 	Node *corev1.Node
+	// Services come with the Node. They are read as often as a watch of it begins.
+	Services Services
 	// Missing is set while the API server says that there is no such Node.
 	Missing bool
 	// Failure says why the last read failed, or is "".
@@ -55,6 +57,8 @@ type Source struct {
 	Client rest.Interface
 
 	status watch.Value[Status]
+	// services belongs to Run, and is nil until that has asked for them.
+	services *Services
 }
 
 // Follow returns what is known now, and a channel that is closed when that has changed.
@@ -130,8 +134,11 @@ func (s *Source) refresh(ctx context.Context) error {
 	node, err := s.Read(ctx)
 	switch {
 	case err == nil:
+		s.refreshServices(ctx)
 		s.setNode(node)
 	case apierrors.IsNotFound(err):
+		// The watch that follows may bring the Node.
+		s.refreshServices(ctx)
 		s.set(Status{Missing: true})
 	default:
 		return err
@@ -170,8 +177,9 @@ func (s *Source) watch(ctx context.Context) error {
 
 // setNode drops what the driver does not use, so that the kubelet's heartbeats do not count as changes.
 func (s *Source) setNode(node *corev1.Node) {
-	s.set(Status{Node: &corev1.Node{
+	s.set(Status{Services: *s.services, Node: &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{UID: node.UID, Labels: node.Labels, Annotations: node.Annotations},
+		Spec:       corev1.NodeSpec{PodCIDRs: node.Spec.PodCIDRs},
 		Status:     corev1.NodeStatus{Allocatable: node.Status.Allocatable},
 	}})
 }

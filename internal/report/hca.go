@@ -30,6 +30,7 @@ type HCA struct {
 type Address struct {
 	Netdev string       `json:"netdev"`
 	Prefix netip.Prefix `json:"prefix"`
+	Down   bool         `json:"down,omitempty"`
 }
 
 // Function is the PCI function of an HCA.

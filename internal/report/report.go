@@ -4,6 +4,7 @@
 package report
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
@@ -38,21 +39,24 @@ type Pool struct {
 	// NodeSelector tells which of the entries with this name applies, as a=b,c=d.
 	NodeSelector string `json:"nodeSelector,omitempty"`
 	Offer
-	Access      api.Access    `json:"access"`
-	Memlock     string        `json:"memlock"`
-	PodLimits   api.PodLimits `json:"podLimits,omitzero"`
-	SharesMax   int           `json:"sharesMax,omitempty"`
-	MinRate     int           `json:"minRate,omitempty"`
-	MaxFlaps    *int          `json:"maxFlaps,omitempty"`
-	PerHCA      bool          `json:"perHCA,omitempty"`
-	Network     *Network      `json:"network,omitempty"`
-	Healthy     bool          `json:"healthy"`
-	Empty       string        `json:"empty"`
-	HCAs        []string      `json:"hcas"`
-	Nodes       []string      `json:"nodes"`
-	Rejected    []Rejection   `json:"rejected"`
-	Unmatched   []Unmatched   `json:"unmatched,omitempty"`
-	ActivePorts int           `json:"-"`
+	Access    api.Access    `json:"access"`
+	Memlock   string        `json:"memlock"`
+	PodLimits api.PodLimits `json:"podLimits,omitzero"`
+	SharesMax int           `json:"sharesMax,omitempty"`
+	MinRate   int           `json:"minRate,omitempty"`
+	MaxFlaps  *int          `json:"maxFlaps,omitempty"`
+	PerHCA    bool          `json:"perHCA,omitempty"`
+	Network   *Network      `json:"network,omitempty"`
+	DSCP      *int          `json:"dscp,omitempty"`
+	// Env has all variables that a share gives, also those of dscp.
+	Env         map[string]string `json:"env,omitempty"`
+	Healthy     bool              `json:"healthy"`
+	Empty       string            `json:"empty"`
+	HCAs        []string          `json:"hcas"`
+	Nodes       []string          `json:"nodes"`
+	Rejected    []Rejection       `json:"rejected"`
+	Unmatched   []Unmatched       `json:"unmatched,omitempty"`
+	ActivePorts int               `json:"-"`
 }
 
 // Network is what a pool's key network gives pods on this node.
@@ -60,6 +64,15 @@ type Network struct {
 	Type api.NetworkType `json:"type"`
 	// Rails has an entry for each RoCE member.
 	Rails []Rail `json:"rails"`
+	// Addresses are the entries of the config, also those of other nodes.
+	Addresses []Range `json:"addresses,omitempty"`
+	NoGIDView bool    `json:"noGIDView,omitempty"`
+}
+
+// Range is an entry of a network's addresses.
+type Range struct {
+	Hosts netip.Prefix `json:"hosts"`
+	Pods  netip.Prefix `json:"pods"`
 }
 
 // Rail is where pods get their interfaces on one HCA.

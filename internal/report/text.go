@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -82,6 +83,9 @@ func (p Pool) writeText(out io.Writer, roots map[string]string) {
 			fmt.Fprintf(out, "  %s: pods get one %s each on %s (%s), with an address of %s\n", rail.HCA, p.Network.Type, rail.Parent, rail.Address, rail.Block)
 		}
 	}
+	for _, name := range slices.Sorted(maps.Keys(p.Env)) {
+		fmt.Fprintf(out, "  containers get %s=%q\n", name, p.Env[name])
+	}
 	for _, rejection := range p.Rejected {
 		fmt.Fprintf(out, "  - %s\n", rejection)
 	}
@@ -120,6 +124,12 @@ func (p Pool) summary() string {
 	}
 	if p.MaxFlaps != nil {
 		settings += ", maxFlaps " + strconv.Itoa(*p.MaxFlaps)
+	}
+	if p.DSCP != nil {
+		settings += ", dscp " + strconv.Itoa(*p.DSCP)
+	}
+	if p.Network != nil && p.Network.NoGIDView {
+		settings += ", gidView false"
 	}
 	return shares + ", " + settings + ", " + health
 }

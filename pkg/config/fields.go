@@ -130,6 +130,21 @@ func (r *reader) strictMapping(f field, known ...string) map[string]field {
 	return values
 }
 
+// pairs returns the values of a map whose keys the user chooses. remedy is for a key that is there twice.
+func (r *reader) pairs(f field, remedy string) map[string]field {
+	// The library follows merge keys, and finds a key that is there twice.
+	var nodes map[string]yaml.Node
+	if err := f.Decode(&nodes); err != nil {
+		r.fail(f, strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "yaml: unmarshal errors:")), " "), remedy)
+		return nil
+	}
+	pairs := map[string]field{}
+	for key, node := range nodes {
+		pairs[key] = f.child(&node, fmt.Sprintf("[%.80q]", key))
+	}
+	return pairs
+}
+
 // text returns a scalar as it was typed, whatever type YAML would give it.
 func (r *reader) text(f field) string {
 	if !f.present() {

@@ -55,9 +55,10 @@ func networkSchema() schema {
 		Properties: map[string]schema{
 			typeKey:      word(api.Macvlan, []api.NetworkType{api.Macvlan, api.IPvlan}).schema,
 			addressesKey: addresses,
+			gidViewKey:   flag().schema,
 		},
 		Required: []string{addressesKey},
-		Keys:     &schema{Enum: []string{typeKey, addressesKey}},
+		Keys:     &schema{Enum: []string{typeKey, addressesKey, gidViewKey}},
 	}
 }
 

@@ -32,7 +32,7 @@ var (
 		"resourcePrefix", "resourceName", "rdmaHcaMax",
 		devicesKey, selectorsKey, excludeKey, nodeSelectorKey, "optional", "minActiveHCAs", "minRate", "maxFlaps",
 		"access", "requireActive", maxSharesKey, "perHCA",
-		memlockKey, podLimitsKey, sharesMaxKey, networkKey,
+		memlockKey, podLimitsKey, sharesMaxKey, networkKey, dscpKey, envKey,
 	}
 	selectorNames = namesOfSelectors()
 )
@@ -68,6 +68,8 @@ func (r *reader) poolValues(keys map[string]field) api.Pool {
 		Memlock:             r.memlock(keys[memlockKey]),
 		PodLimits:           r.podLimits(keys[podLimitsKey]),
 		SharesMax:           r.limit(keys[sharesMaxKey], maxShares),
+		DSCP:                r.dscp(keys[dscpKey]),
+		Env:                 r.env(keys[envKey]),
 	}
 }
 

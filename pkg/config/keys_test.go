@@ -140,7 +140,17 @@ var poolKeys = []key{
 	{
 		name: networkKey,
 		doc: "`{type: macvlan, addresses: [{hosts: 192.168.0.0/21, pods: 198.18.0.0/15}]}`: a share brings [an interface and an address](network.md) " +
-			"on each RoCE HCA. `type` may be left out, or be `ipvlan`.",
+			"on each RoCE HCA. `type` may be left out, or be `ipvlan`. `gidView: false` turns [the view of GIDs](network.md#a-job-uses-its-own-gids) off.",
+	},
+	{
+		name:  dscpKey,
+		doc:   "0 to 63: the class that the fabric keeps for RoCE, such as `26`. [Jobs send in it](jobs.md#settings-for-every-job).",
+		value: value{schema: whole(0, 0, maxDSCP).schema},
+	},
+	{
+		name:  envKey,
+		doc:   "`{NCCL_DEBUG: INFO}`: [variables for each container](jobs.md#settings-for-every-job) with a share. Not for secrets.",
+		value: variables(),
 	},
 }
 
@@ -263,6 +273,16 @@ func labels() value {
 		MaxKeys: maxLabels,
 		Keys:    &schema{Pattern: `^(` + labelPrefix + `)?` + labelWord + `$`},
 		Values:  &schema{Type: []string{"string"}, Pattern: `^(` + labelWord + `)?$`},
+	}}
+}
+
+// variables lets a number or a boolean pass, so that the chart's templates can say that it needs quotes.
+func variables() value {
+	return value{schema: schema{
+		Type:    []string{"object"},
+		MaxKeys: maxVariables,
+		Keys:    &schema{Pattern: variableName},
+		Values:  &schema{Type: []string{"string", "number", "boolean"}, MaxLength: maxValueBytes},
 	}}
 }
 

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/validate/content"
@@ -28,15 +27,9 @@ func (r *reader) labels(f field) map[string]string {
 		r.fail(f, fmt.Sprintf("there are more labels than the limit of %d", maxLabels), "give the nodes one label for their group")
 		return result
 	}
-	// The library follows merge keys, and finds a key that is there twice.
-	var pairs map[string]yaml.Node
-	if err := f.Decode(&pairs); err != nil {
-		r.fail(f, strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "yaml: unmarshal errors:")), " "), "give each label once")
-		return result
-	}
+	pairs := r.pairs(f, "give each label once")
 	for _, key := range slices.Sorted(maps.Keys(pairs)) {
-		node := pairs[key]
-		result[key] = r.label(key, f.child(&node, fmt.Sprintf("[%.80q]", key)))
+		result[key] = r.label(key, pairs[key])
 	}
 	return result
 }

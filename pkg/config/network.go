@@ -13,6 +13,7 @@ import (
 const (
 	typeKey      = "type"
 	addressesKey = "addresses"
+	gidViewKey   = "gidView"
 	hostsKey     = "hosts"
 	podsKey      = "pods"
 	// maxRanges bounds the different entries of a whole config, since each is compared with all others.
@@ -39,18 +40,19 @@ func (r *reader) network(f field, shares int) *api.Network {
 	if f.Node == nil {
 		return nil
 	}
-	values := r.strictMapping(f, typeKey, addressesKey)
+	values := r.strictMapping(f, typeKey, addressesKey, gidViewKey)
 	if values == nil {
 		return nil
 	}
 	network := &api.Network{Type: choice(r, values[typeKey], api.Macvlan, api.Macvlan, api.IPvlan)}
+	network.GIDView = values[gidViewKey].Node == nil || r.boolean(values[gidViewKey])
 	items := values[addressesKey].items()
 	if len(items) == 0 {
 		r.fail(f, "it has no addresses", "write addresses: ["+rangeExample+"]")
 	}
 	for _, item := range items {
 		entry, ok := r.addressRange(item)
-		if ok && r.fits(item, entry, shares) && r.liesApart(item, entry) {
+		if ok && r.fits(item, entry, shares) && r.liesApart(item, entry) && !slices.Contains(network.Addresses, entry) {
 			network.Addresses = append(network.Addresses, entry)
 		}
 	}

@@ -41,7 +41,7 @@ func (ps *Plugins) offer(p *pool.Pool) offer {
 	case ps.UseCDI:
 		o.grant = grantByCDI(p)
 	default:
-		o.grant = grantNodes(p)
+		o.grant = grantDirectly(p.Grant(p.Access))
 	}
 	return o
 }
@@ -77,12 +77,13 @@ func grantByCDI(p *pool.Pool) *pluginapi.ContainerAllocateResponse {
 	}
 }
 
-func grantNodes(p *pool.Pool) *pluginapi.ContainerAllocateResponse {
-	grant := &pluginapi.ContainerAllocateResponse{}
-	for _, node := range p.Nodes(p.Access) {
-		grant.Devices = append(grant.Devices, &pluginapi.DeviceSpec{HostPath: node.Path, ContainerPath: node.Path, Permissions: "rwm"})
+// grantDirectly has no way to name the hook.
+func grantDirectly(grant pool.Grant) *pluginapi.ContainerAllocateResponse {
+	response := &pluginapi.ContainerAllocateResponse{Envs: grant.Env}
+	for _, node := range grant.Nodes {
+		response.Devices = append(response.Devices, &pluginapi.DeviceSpec{HostPath: node.Path, ContainerPath: node.Path, Permissions: "rwm"})
 	}
-	return grant
+	return response
 }
 
 // response lists the devices "0" to "shares-1". Kubelets have those IDs in their checkpoints from the original plugin.

@@ -3,13 +3,16 @@ package host
 import (
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/rdma-shared/rdma-shared-driver/internal/blocks"
 	"github.com/rdma-shared/rdma-shared-driver/internal/netlist"
+	"github.com/rdma-shared/rdma-shared-driver/internal/routing"
 )
 
 const (
@@ -19,15 +22,33 @@ const (
 	maxAddresses = 12
 )
 
-// addAddresses gives each RoCE HCA its addresses.
-func (s *scanner) addAddresses() {
+// addNetwork gives each RoCE HCA its addresses, and the host what a pod's routes could collide with.
+func (s *scanner) addNetwork() {
 	if !slices.ContainsFunc(s.host.HCAs, func(hca HCA) bool { return hca.IsRoCE() }) {
 		return
 	}
-	addressesOf := s.copiedAddresses
-	if isThisMachine(s.root + "/") {
-		addressesOf = s.askKernel()
+	// The kubelet sets this variable in every pod, so it tells of one Service also to a driver without a token.
+	s.host.APIServer, _ = netip.ParseAddr(os.Getenv("KUBERNETES_SERVICE_HOST"))
+	if !isThisMachine(s.root + "/") {
+		s.addRails(s.copiedAddresses, s.copiedRoutes)
+		return
 	}
+	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+	s.check(err)
+	if err != nil {
+		return
+	}
+	defer handle.Close()
+	k := &kernel{tree: s.tree, handle: handle, indexes: map[string]int{}}
+	k.all, err = netlist.Whole(func() ([]netlink.Addr, error) { return handle.AddrList(nil, netlink.FAMILY_V4) })
+	s.check(err)
+	s.addRails(k.addresses, k.routes)
+	s.host.Addresses = k.allAddresses()
+	s.host.OtherRoutes = k.otherRoutes()
+}
+
+func (s *scanner) addRails(addressesOf func(Netdev) []netip.Prefix, routesOf func(Address) []blocks.Route) {
+	s.host.Routes = map[Address][]blocks.Route{}
 	for i := range s.host.HCAs {
 		hca := &s.host.HCAs[i]
 		for _, netdev := range hca.Netdevs {
@@ -36,10 +57,17 @@ func (s *scanner) addAddresses() {
 			}
 			prefixes := addressesOf(netdev)
 			for _, prefix := range prefixes[:min(len(prefixes), maxAddresses)] {
-				hca.Addresses = append(hca.Addresses, Address{Netdev: netdev.Name, Prefix: prefix})
+				address := Address{Netdev: netdev.Name, Prefix: prefix, Down: s.isDown(netdev.Name)}
+				hca.Addresses = append(hca.Addresses, address)
+				s.host.Routes[address] = routesOf(address)
 			}
 		}
 	}
+}
+
+// isDown is false for a driver that does not tell, and for a copied tree without the file.
+func (s *scanner) isDown(netdev string) bool {
+	return !slices.Contains([]string{"up", "unknown", ""}, s.read(netDir+"/"+netdev+"/operstate"))
 }
 
 func (s *scanner) copiedAddresses(netdev Netdev) (prefixes []netip.Prefix) {
@@ -51,34 +79,55 @@ func (s *scanner) copiedAddresses(netdev Netdev) (prefixes []netip.Prefix) {
 	return prefixes
 }
 
-// askKernel lists all addresses once, and returns a function that picks those of a netdev.
-func (s *scanner) askKernel() func(Netdev) []netip.Prefix {
-	all, err := netlist.Whole(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_V4) })
-	s.check(err)
-	return func(netdev Netdev) (prefixes []netip.Prefix) {
-		link, err := netlink.LinkByName(netdev.Name)
-		s.check(err)
-		if err != nil || netdev.Role == RoleStacked && !slices.Contains([]string{"bond", "team", "vlan"}, link.Type()) {
-			return nil
-		}
-		for _, a := range all {
-			// A second address in a subnet is often one that moves between nodes, and its block would move with it.
-			isOwn := a.Scope == unix.RT_SCOPE_UNIVERSE && a.Flags&unix.IFA_F_SECONDARY == 0
-			prefix, err := netip.ParsePrefix(a.IPNet.String())
-			if a.LinkIndex == link.Attrs().Index && isOwn && err == nil {
-				prefixes = append(prefixes, prefix)
-			}
-		}
-		return prefixes
-	}
+// kernel reads this machine's network, for one scan.
+type kernel struct {
+	*tree
+	handle *netlink.Handle
+	all    []netlink.Addr
+	// indexes are those of the RoCE HCAs' netdevs, by name.
+	indexes map[string]int
 }
 
-// addressFiles returns what a capture holds of the addresses, by the file's name.
-func addressFiles(hcas []HCA) map[string]string {
+func (k *kernel) addresses(netdev Netdev) (prefixes []netip.Prefix) {
+	link, err := k.handle.LinkByName(netdev.Name)
+	k.check(err)
+	if err != nil || netdev.Role == RoleStacked && !slices.Contains([]string{"bond", "team", "vlan"}, link.Type()) {
+		return nil
+	}
+	k.indexes[netdev.Name] = link.Attrs().Index
+	for _, a := range k.all {
+		// A second address in a subnet is often one that moves between nodes, and its block would move with it.
+		isOwn := a.Scope == unix.RT_SCOPE_UNIVERSE && a.Flags&unix.IFA_F_SECONDARY == 0
+		if a.LinkIndex == link.Attrs().Index && isOwn {
+			prefixes = append(prefixes, routing.Prefix(a.IPNet))
+		}
+	}
+	return prefixes
+}
+
+// allAddresses has each address once, though some CNI plugins put the same on every pod's link. It has only the first
+// few of a netdev, since kube-proxy can put that of every Service on one.
+func (k *kernel) allAddresses() (addresses []Address) {
+	seen := map[netip.Prefix]bool{}
+	counts := map[int]int{}
+	for _, a := range k.all {
+		prefix := routing.Prefix(a.IPNet)
+		if a.Scope == unix.RT_SCOPE_HOST || seen[prefix] || counts[a.LinkIndex] == maxAddresses {
+			continue
+		}
+		seen[prefix] = true
+		counts[a.LinkIndex]++
+		addresses = append(addresses, Address{Netdev: a.Label, Prefix: prefix})
+	}
+	return addresses
+}
+
+// networkFiles returns what a capture holds of the RoCE netdevs' addresses and routes, by the file's name.
+func networkFiles(h *Host) map[string]string {
 	files := map[string]string{}
 	// The HCAs below one bond have the same addresses.
 	seen := map[Address]bool{}
-	for _, hca := range hcas {
+	for _, hca := range h.HCAs {
 		for _, address := range hca.Addresses {
 			if !seen[address] {
 				seen[address] = true
@@ -86,5 +135,6 @@ func addressFiles(hcas []HCA) map[string]string {
 			}
 		}
 	}
+	addRouteFiles(files, h)
 	return files
 }

@@ -14,7 +14,7 @@ import (
 )
 
 // Capture writes all that a scan of root looks at to w, as a gzipped tar archive for Replay.
-// Device nodes become empty files. It has the IPv4 addresses of RoCE netdevs. GIDs, serial numbers and host names stay out.
+// Device nodes become empty files. It has the IPv4 addresses and routes of RoCE netdevs. GIDs, serial numbers and host names stay out.
 func Capture(root string, w io.Writer) error {
 	t := newTree(root)
 	t.seen = map[string]bool{"/sys/class": true}
@@ -34,8 +34,8 @@ func Capture(root string, w io.Writer) error {
 	for _, name := range names {
 		t.collect(entries, name)
 	}
-	addresses := addressFiles(s.host.HCAs)
-	for name := range addresses {
+	network := networkFiles(s.host)
+	for name := range network {
 		entries[name] = &tar.Header{Name: name[1:], Typeflag: tar.TypeReg, Mode: 0o644}
 	}
 
@@ -45,7 +45,7 @@ func Capture(root string, w io.Writer) error {
 		header := entries[name]
 		content := ""
 		if header.Typeflag == tar.TypeReg {
-			content = cmp.Or(addresses[name], s.publicContent(name))
+			content = cmp.Or(network[name], s.publicContent(name))
 		}
 		header.Size = int64(len(content))
 		if err := archive.WriteHeader(header); err != nil {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
+	"github.com/rdma-shared/rdma-shared-driver/internal/blocks"
 	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
 )
 
@@ -21,6 +22,17 @@ type Host struct {
 	// NvidiaPeermem says whether that module is loaded. It is nil for a capture from before that was looked at.
 	NvidiaPeermem *bool
 	Problems      []problem.Problem
+
+	// The rest is set only on a host with a RoCE HCA.
+
+	// Routes are those that the node uses from each address of such an HCA.
+	Routes map[Address][]blocks.Route
+	// Addresses are those of all netdevs, and OtherRoutes the destinations that the node reaches over no such HCA.
+	// A capture has neither, since they could identify the host.
+	Addresses   []Address
+	OtherRoutes []netip.Prefix
+	// APIServer is the address at which pods reach it, if that is known.
+	APIServer netip.Addr
 }
 
 // HCA is an entry of /sys/class/infiniband. A field is empty where sysfs does not tell.
@@ -56,6 +68,8 @@ type HCA struct {
 type Address struct {
 	Netdev string       `json:"netdev"`
 	Prefix netip.Prefix `json:"prefix"`
+	// Down is set if the netdev is set down, or has no carrier.
+	Down bool `json:"down,omitempty"`
 }
 
 // Function is the PCI function of an HCA, or of the netdev under a virtual one.

@@ -76,7 +76,7 @@ func (s *scanner) scan() *Host {
 	s.addNodes()
 	s.addNICs()
 	s.host.NvidiaPeermem = s.nvidiaPeermem()
-	s.addAddresses()
+	s.addNetwork()
 
 	if len(s.host.HCAs) == 0 {
 		s.explainNoHCA()

@@ -18,6 +18,8 @@ func (r *resolver) whyEmpty(p *Pool) (reason, remedy string) {
 		return "the RDMA namespace mode is exclusive", `set "options ib_core netns_mode=1" in /etc/modprobe.d, and reboot`
 	case p.RdmaHcaMax == 0:
 		return "rdmaHcaMax is absent or 0", "set it to the number of pods that may share the pool"
+	case p.harm != "":
+		return p.harm, chooseFreeRange
 	case len(p.HCAs) > 0:
 		return "", ""
 	case len(p.Cordoned) > 0 && p.PerHCA:

@@ -39,7 +39,7 @@ func (p *Pool) shortfall() string {
 	}
 	active := 0
 	for _, hca := range p.HCAs {
-		if slices.ContainsFunc(hca.Ports, p.countsAsActive) {
+		if slices.ContainsFunc(hca.Ports, p.countsAsActive) && p.downParent(hca) == "" {
 			active++
 		}
 	}
@@ -73,6 +73,8 @@ func (p *Pool) ports() (active int, inactive []string) {
 		for _, port := range hca.Ports {
 			if fault := p.portFault(port); fault != "" {
 				inactive = append(inactive, fmt.Sprintf("%s port %d %s", hca.Name, port.Number, fault))
+			} else if parent := p.downParent(hca); parent != "" {
+				inactive = append(inactive, fmt.Sprintf("%s's parent %s is down", hca.Name, parent))
 			} else if port.Active() {
 				active++
 			}

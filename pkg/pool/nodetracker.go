@@ -2,8 +2,11 @@ package pool
 
 import (
 	"context"
+	"net/netip"
 	"reflect"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/internal/node"
@@ -27,13 +30,13 @@ func (s *nodeTracker) start(ctx context.Context) {
 		return
 	}
 	status, changed := s.source.Follow()
-	if status == (node.Status{}) {
+	if status.Node == nil && !status.Missing && status.Failure == "" {
 		watch.Either(ctx, changed, time.After(nodePatience))
 	}
 	s.look()
 }
 
-// look reports whether the labels or the cordon have changed.
+// look reports whether something that pools depend on has changed.
 func (s *nodeTracker) look() (changed bool) {
 	status, next := s.source.Follow()
 	s.changed = next
@@ -41,6 +44,23 @@ func (s *nodeTracker) look() (changed bool) {
 		return false
 	}
 	before := s.known
-	s.known = &Node{Labels: status.Node.Labels, Cordon: status.Node.Annotations[api.Cordon], CordonNotes: status.Node.Annotations[api.CordonNotes]}
+	s.known = NodeOf(status.Node, status.Services)
 	return !reflect.DeepEqual(before, s.known)
+}
+
+// NodeOf takes what pools depend on from what the API server has told.
+func NodeOf(object *corev1.Node, services node.Services) *Node {
+	known := &Node{
+		Labels:          object.Labels,
+		Cordon:          object.Annotations[api.Cordon],
+		CordonNotes:     object.Annotations[api.CordonNotes],
+		Services:        services.Ranges,
+		ServicesUnknown: services.Failure,
+	}
+	for _, text := range object.Spec.PodCIDRs {
+		if network, err := netip.ParsePrefix(text); err == nil {
+			known.PodNetworks = append(known.PodNetworks, network)
+		}
+	}
+	return known
 }

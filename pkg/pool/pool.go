@@ -2,6 +2,7 @@
 package pool
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
@@ -55,6 +56,11 @@ type Pool struct {
 
 	// inheritedFault is set by Only, if the HCA has no parent or the whole pool has fewer active HCAs than it needs.
 	inheritedFault string
+	// avoid has the other networks within the ranges of the pool's network, and overlaps words them for each range.
+	avoid    []netip.Prefix
+	overlaps []string
+	// harm says which of them a pod's route would cover, or is "".
+	harm string
 }
 
 // Rejection is why an HCA is not in a pool: the first check that it failed.
@@ -129,22 +135,7 @@ func (p *Pool) Matched() []*host.HCA { return slices.Concat(p.HCAs, p.Cordoned, 
 
 // Only returns the pool as if hca were its one member. minActiveHCAs is still judged on the whole pool.
 func (p *Pool) Only(hca *host.HCA) *Pool {
-	only := &Pool{Pool: p.Pool, HCAs: []*host.HCA{hca}, Empty: p.Empty, inheritedFault: p.ownFault(hca)}
+	only := &Pool{Pool: p.Pool, HCAs: []*host.HCA{hca}, Empty: p.Empty, inheritedFault: p.ownFault(hca), avoid: p.avoid}
 	only.MinActiveHCAs = 0
 	return only
-}
-
-// Nodes returns the device nodes of the members, each once, at the narrower of access and the pool's own.
-func (p *Pool) Nodes(access api.Access) (nodes []host.Node) {
-	access = p.Access.Narrow(access)
-	seen := map[string]bool{}
-	for _, hca := range p.HCAs {
-		for _, node := range hca.Nodes {
-			if access.Narrow(node.Access) == node.Access && !seen[node.Path] {
-				seen[node.Path] = true
-				nodes = append(nodes, node)
-			}
-		}
-	}
-	return nodes
 }

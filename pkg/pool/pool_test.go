@@ -154,7 +154,7 @@ func makeHost(t *testing.T, name string) *fakehost.Host {
 
 func nodes(p pool.Pool) string {
 	var names []string
-	for _, node := range p.Nodes(api.AccessFull) {
+	for _, node := range p.Grant(api.AccessFull).Nodes {
 		names = append(names, path.Base(node.Path))
 	}
 	slices.Sort(names)

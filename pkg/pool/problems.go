@@ -12,7 +12,7 @@ import (
 
 // poolProblems returns what is wrong with a pool that is not empty.
 func (r *resolver) poolProblems(p *Pool) []problem.Problem {
-	problems := slices.Concat(healthProblems(p), madProblems(p), gidProblems(p), mixedProblems(p), r.nicProblems(p))
+	problems := slices.Concat(healthProblems(p), madProblems(p), gidProblems(p), r.blockProblems(p), mixedProblems(p), r.nicProblems(p))
 	for _, key := range []api.Selector{api.IfNames, api.RdmaDevices, excludePrefix + api.IfNames, excludePrefix + api.RdmaDevices} {
 		if hints := r.hints(p, key); len(hints) > 0 {
 			problems = append(problems, p.problem(problem.LikelyTypo, fmt.Sprintf("has names in %s that match nothing", key), wording.List(hints))...)

@@ -38,6 +38,7 @@ func (s *State) Report(findings report.Findings) *report.Report {
 	}
 	for i := range s.Pools {
 		p := &s.Pools[i]
+		grant := p.Grant(p.Access)
 		r.Pools = append(r.Pools, report.Pool{
 			Name:         p.Name(),
 			NodeSelector: labels.Set(p.NodeSelector).String(),
@@ -50,10 +51,12 @@ func (s *State) Report(findings report.Findings) *report.Report {
 			MaxFlaps:     p.MaxFlaps,
 			PerHCA:       p.PerHCA,
 			Network:      p.reportNetwork(),
+			DSCP:         p.DSCP,
+			Env:          grant.Env,
 			Healthy:      p.Healthy() && !withheld[p.Name()],
 			Empty:        p.Empty,
 			HCAs:         p.HCANames(),
-			Nodes:        convert(p.Nodes(p.Access), func(node host.Node) string { return node.Path }),
+			Nodes:        convert(grant.Nodes, func(node host.Node) string { return node.Path }),
 			Rejected:     convert(p.Rejected, func(r Rejection) report.Rejection { return report.Rejection(r) }),
 			Unmatched:    convert(p.Unmatched, func(u Unmatched) report.Unmatched { return report.Unmatched(u) }),
 			ActivePorts:  activePorts(p.HCAs),

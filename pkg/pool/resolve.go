@@ -3,6 +3,7 @@ package pool
 import (
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -15,13 +16,17 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
 )
 
-// Node is what pools depend on of the Node object.
+// Node is what pools depend on of the Node object, and of its cluster.
 type Node struct {
 	Labels map[string]string
 	// Cordon is the value of the annotation api.Cordon.
 	Cordon string
 	// CordonNotes is the value of the annotation that says why and when HCAs were cordoned.
 	CordonNotes string
+	// PodNetworks are the Node's podCIDRs, and Services the ranges of the cluster's Services.
+	PodNetworks, Services []netip.Prefix
+	// ServicesUnknown says why the API server has not told those, or is "".
+	ServicesUnknown string
 }
 
 // Resolve is ResolveOn for a Node that is not known.
@@ -79,7 +84,7 @@ func resolve(file *config.File, h *host.Host, node *Node, fixed members) *State 
 	for _, entries := range byName(file.Pools) {
 		r.decide(entries)
 	}
-	r.Problems = slices.Concat(file.Warnings, r.hostProblems(), r.Problems, r.undecidedProblems(), r.portProblems())
+	r.Problems = slices.Concat(file.Warnings, r.hostProblems(), r.Problems, r.disagreements(), r.undecidedProblems(), r.portProblems())
 	return r.State
 }
 
@@ -155,6 +160,7 @@ func (r *resolver) pool(spec api.Pool) Pool {
 			pool.HCAs = append(pool.HCAs, c.HCA)
 		}
 	}
+	r.checkOverlaps(&pool)
 	pool.Empty, _ = r.whyEmpty(&pool)
 	return pool
 }
@@ -189,7 +195,7 @@ func (r *resolver) add(pool Pool) {
 	} else {
 		r.Problems = append(r.Problems, r.poolProblems(&pool)...)
 	}
-	r.Problems = append(r.Problems, parentProblems(&pool)...)
+	r.Problems = slices.Concat(r.Problems, parentProblems(&pool), r.overlapProblems(&pool))
 	r.Pools = append(r.Pools, pool)
 }
 

@@ -5,6 +5,7 @@ package bench
 import (
 	"fmt"
 	"os/signal"
+	"strconv"
 	"syscall"
 	"testing"
 	"time"
@@ -31,37 +32,71 @@ const (
 		done`
 )
 
-// Both sides run in a guest, where the hook has real GIDs to wait for.
-func BenchmarkTheHookAgainstCNI(b *testing.B) {
+// railLab is a node with eight rails, and the hook's command line for them.
+type railLab struct {
+	*lab.Lab
+	b    *testing.B
+	hook string
+	pods int
+}
+
+func startRailLab(b *testing.B) *railLab {
 	ctx, stop := signal.NotifyContext(b.Context(), syscall.SIGINT, syscall.SIGTERM)
 	b.Cleanup(stop)
-	l, err := lab.Start(ctx, lab.Options{})
+	started, err := lab.Start(ctx, lab.Options{})
 	h.Must(b, err)
-	b.Cleanup(l.Close)
-	must := func(out string, err error) string {
-		b.Helper()
-		h.Must(b, err)
-		return out
-	}
-	must(l.Guest(addRails))
-	must(l.Install("--set-json", railPool))
+	b.Cleanup(started.Close)
+	l := &railLab{Lab: started, b: b}
+	l.must(l.Guest(addRails))
+	l.must(l.Install("--set-json", railPool))
 	h.Must(b, l.WaitForDriver())
-	hook := must(l.HookCommand("rails"))
+	l.hook = l.must(l.HookCommand("rails"))
+	return l
+}
 
-	pods := 0
-	connect := func(script func(namespace, state string) string) func() time.Duration {
-		return func() time.Duration {
-			pods++
-			namespace := fmt.Sprint("pod", pods)
-			state := must(l.AddNamespace(namespace))
-			// The serial line is slow, so the script travels before the clock starts.
-			must(l.Guest("cat >/tmp/connect <<'END'\n" + script(namespace, state) + "\nEND"))
-			took := timed(func() { must(l.Guest(". /tmp/connect")) })
-			h.Equal(b, "interfaces", "8", must(l.Guest("ip -n "+namespace+" -o -4 address | grep -c rdma")))
-			return took
-		}
+func (l *railLab) must(out string, err error) string {
+	l.b.Helper()
+	h.Must(l.b, err)
+	return out
+}
+
+// connect times a script that gives a new pod its rails, and so many views of their GIDs.
+func (l *railLab) connect(views string, script func(namespace, state string) string) time.Duration {
+	l.pods++
+	namespace := fmt.Sprint("pod", l.pods)
+	state := l.must(l.AddNamespace(namespace))
+	// The serial line is slow, so the script travels before the clock starts.
+	l.must(l.Guest("cat >/tmp/connect <<'END'\n" + script(namespace, state) + "\nEND"))
+	took := timed(func() { l.must(l.Guest(". /tmp/connect")) })
+	h.Equal(l.b, "interfaces", "8", l.must(l.Guest("ip -n "+namespace+" -o -4 address | grep -c rdma")))
+	h.Equal(l.b, "views", views, l.must(l.Guest("grep -c rdma-gid-view /proc/$(tr -dc 0-9 <"+state+")/mounts || true")))
+	return took
+}
+
+// Both sides run in a guest, where the hook has real GIDs to wait for.
+func BenchmarkTheHookAgainstCNI(b *testing.B) {
+	l := startRailLab(b)
+	withCNI := func(namespace, _ string) string { return fmt.Sprintf(addWithCNI, namespace) }
+	withHook := func(_, state string) string { return l.hook + " <" + state }
+	compare(b, 7, 0.5, func() time.Duration { return l.connect("0", withCNI) }, func() time.Duration { return l.connect("8", withHook) })
+}
+
+// The routes share a next hop, so that one command moves them all from another netdev to a rail.
+func BenchmarkTheHookOnARouter(b *testing.B) {
+	l := startRailLab(b)
+	l.must(l.Guest("ip link set spare1 up; ip nexthop add id 1 dev spare1"))
+	const routes, atOnce = 900_000, 100_000
+	for first := 0; first < routes; first += atOnce {
+		const add = `awk 'BEGIN { for (n = %d; n < %d; n++) printf "route add %%d.%%d.%%d.0/24 nhid 1\n", 11 + n / 65536, n / 256 %% 256, n %% 256 }' | ip -batch -`
+		l.must(l.Guest(fmt.Sprintf(add, first, first+atOnce)))
 	}
-	compare(b, 7, 0.5,
-		connect(func(namespace, _ string) string { return fmt.Sprintf(addWithCNI, namespace) }),
-		connect(func(_, state string) string { return hook + " <" + state }))
+	peak := func() float64 {
+		l.connect("8", func(_, state string) string { return "busybox time -f %M -o /tmp/peak " + l.hook + " <" + state })
+		kibibytes, err := strconv.ParseFloat(l.must(l.Guest("cat /tmp/peak")), 64)
+		h.Must(b, err)
+		return kibibytes / 1024
+	}
+	hold(b, peak(), 30, "MiB")
+	l.must(l.Guest("ip nexthop replace id 1 via 172.20.0.254 dev rail0"))
+	hold(b, peak(), 30, "MiB-on-a-rail")
 }

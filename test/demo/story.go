@@ -43,7 +43,7 @@ func (s *story) excerpt(output string, words ...string) {
 }
 
 func (s *story) tell() error {
-	for _, chapter := range []func() error{s.install, s.startJob, s.register, s.write, s.pingPong, s.breakARail} {
+	for _, chapter := range []func() error{s.install, s.startJob, s.register, s.write, s.runMPI, s.breakARail} {
 		if err := chapter(); err != nil {
 			return err
 		}
@@ -75,7 +75,10 @@ func (s *story) install() error {
 
 func (s *story) startJob() (err error) {
 	s.step(`Starting demo/job/job.yaml: "restricted" namespace, uid 1000, no capability, limits: {rdma/roce: 8}`)
-	s.job, err = job.Start(s.ctx, s.lab, job.Rails[0])
+	if err := job.Import(s.lab, job.MPIImage); err != nil {
+		return err
+	}
+	s.job, err = job.Start(s.ctx, s.lab, job.MPIImage, job.Rails[0])
 	if err != nil {
 		return err
 	}
@@ -125,13 +128,18 @@ func (s *story) write() error {
 	return nil
 }
 
-func (s *story) pingPong() error {
-	s.step("Exchanging messages through libfabric, as MPI would, with fi_pingpong")
-	traffic, err := s.job.PingPong()
+func (s *story) runMPI() error {
+	s.step("Running an MPI job with a rank in each pod: Debian's Open MPI, UCX and NetPIPE")
+	traffic, err := s.job.MPI()
 	if err != nil {
 		return err
 	}
-	s.excerpt(traffic.Output, "bytes", "4k")
-	notice(fmt.Sprintf("it was told no GID. The nodes counted %d RoCE packets between the pods' own addresses.", traffic.ToServer+traffic.ToClient))
+	s.excerpt(traffic.Output, "inter-node", " bytes ")
+	// UCX falls back to TCP without failing.
+	if lane := job.Lane(traffic.Output); !strings.HasPrefix(lane, "rc_verbs/") {
+		return fmt.Errorf("the job did not use RDMA, but %q", lane)
+	}
+	notice("it was told no HCA and no GID. UCX names the transport for messages first, and rc_verbs is RDMA.")
+	notice(fmt.Sprintf("the nodes counted %d RoCE packets between the pods' own addresses.", traffic.ToServer+traffic.ToClient))
 	return nil
 }

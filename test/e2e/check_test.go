@@ -12,14 +12,12 @@ import (
 	"strings"
 	"testing"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/rdma-shared/rdma-shared-driver/test/checkout"
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
 	"github.com/rdma-shared/rdma-shared-driver/test/lab"
 )
 
-// Pods of rdma/own get interfaces of their own. The check tries rdma/host with hostNetwork.
+// Pods of rdma/own get interfaces of their own. Those of rdma/host use the nodes' GIDs.
 const checkPools = `config.configList=[
 	{"resourceName": "own", "rdmaHcaMax": 8, "devices": ["ib0", "ib1"], "network": ` + checkNetwork + `},
 	{"resourceName": "rails", "rdmaHcaMax": 4, "devices": ["ib0", "ib1"], "network": ` + checkNetwork + `, "perHCA": true},
@@ -93,11 +91,7 @@ func (c cluster) checkSays(args string, status int, words ...string) {
 
 func (c cluster) onBothNodes(script string) {
 	c.t.Helper()
-	var both errgroup.Group
-	for _, node := range []string{"node-1", "node-2"} {
-		both.Go(func() error { _, err := c.OnNode(node, script); return err })
-	}
-	h.Must(c.t, both.Wait())
+	h.Must(c.t, c.OnEachNode(script))
 }
 
 func (c cluster) installForCheck(mode string) {

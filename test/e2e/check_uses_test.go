@@ -39,6 +39,9 @@ func TestCheckInUse(t *testing.T) {
 	c.subtest("our image, restricted", func(c cluster) {
 		c.checkSays("rdma/own -n restricted --image "+lab.CheckImage, 0, "4 of 4 ports passed")
 	})
+	c.subtest("hostNetwork", func(c cluster) {
+		c.checkSays("rdma/host --host-network", 0, "with hostNetwork", "4 of 4 ports passed")
+	})
 	c.subtest("perHCA, one node, as a tenant", func(c cluster) {
 		c.kubectl("create", "-f", "demo/tenants/reader.yaml")
 		c.checkSays("rdma/rails --node node-2 --as tenant --as-group tenants --image "+toolsImage, 0, "2 of 2 ports passed, on 1 node")
@@ -73,7 +76,7 @@ func checkMeetsObstacles(c cluster) {
 	c.onBothNodes("mkdir /tmp/empty; httpd -p 127.0.0.1:5000 -h /tmp/empty")
 	c.checkSays("rdma/own --image 127.0.0.1:5000/missing:lab", 1, allPorts+"the image cannot be pulled")
 	c.checkSays("rdma/own -n capped", 1, allPorts+"a quota of the namespace capped refuses the pod")
-	c.checkSays("rdma/host -n restricted", 1, allPorts+"Pod Security forbids hostNetwork in the namespace restricted")
+	c.checkSays("rdma/host -n restricted --host-network", 1, allPorts+"Pod Security forbids hostNetwork in the namespace restricted")
 	c.checkSays("rdma/own --as reader --image "+toolsImage, 1, "where you may not create pods, create pods/exec")
 	c.checkSays("rdma/own --as tenant --image "+toolsImage, 1, `you may not "list resourceslices`, "no node that you can see offers rdma/own")
 
@@ -121,12 +124,12 @@ func checkLooksIntoPods(c cluster) {
 	c.kubectl("delete", "pods", "--ignore-not-found", "holder-1", "holder-2")
 	c.ready("sound", "lacking", "holder")
 
-	c.checkSays("pod/sound", 0, "devices ok it has rxe0, rxe1", "memlock ok", "ibv_devinfo ok", "gid ok port 1 of rxe1 has the pod's GID at index", "on rdma1, MTU 1500", "shm ok")
+	c.checkSays("pod/sound", 0, "devices ok it has rxe0, rxe1", "memlock ok", "ibv_devinfo ok", "gid ok on port 1 of rxe1, NCCL and UCX take the pod's GID at index", "on rdma1, MTU 1500", "shm ok")
 	stdout, stderr := c.check("pod/sound -c main --as tenant", 0)
 	h.Equal(c.t, "a tenant's warnings", "", stderr)
 	h.Contains(c.t, stdout, "on rdma0")
 	c.checkSays("pod/sound -c no-share --as tenant", 2, "devices failed the container has no share")
-	c.checkSays("pod/lacking -c no-library --as tenant", 2, "libibverbs failed", "gid failed the pod has no GID of its own on port 1 of rxe0", "shm warning")
+	c.checkSays("pod/lacking -c no-library --as tenant", 2, "libibverbs failed", "gid warning on port 1 of rxe0, NCCL and UCX take the node's GID", "settings untested", "shm warning")
 	c.checkSays("pod/lacking -c no-provider --as tenant", 2, "provider failed the image lacks the provider rxe", "ibv_devinfo failed")
 	c.checkSays("pod/holder --as tenant", 2, "memlock failed its program may lock 8Mi")
 	c.checkSays("pod/holder --as reader", 1, `you may not "create pods/exec -n default"`)

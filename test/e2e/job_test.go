@@ -41,7 +41,7 @@ func TestAJobOnTwoNodes(t *testing.T) {
 		t.Run(mode, func(t *testing.T) {
 			c := startWith(t, lab.Options{TwoNodes: true})
 			c.install(values("job", "mode="+mode, "cdi.enabled=true")...)
-			j, err := job.Start(interrupted, c.Lab, job.Rails[0])
+			j, err := job.Start(interrupted, c.Lab, job.ToolsImage, job.Rails[0])
 			h.Must(t, err)
 			if j.Server.Spec.NodeName == j.Client.Spec.NodeName {
 				t.Fatal("both pods are on one node")
@@ -65,7 +65,7 @@ func TestAJobOnTwoNodes(t *testing.T) {
 func TestAJobWithAMacvlanFromCNI(t *testing.T) {
 	c := startWith(t, lab.Options{TwoNodes: true, CNIMacvlan: true})
 	c.install(values("job")...)
-	j, err := job.Start(interrupted, c.Lab, job.Rail{HCA: "rxe0", Parent: "ib0", Interface: "eth1"})
+	j, err := job.Start(interrupted, c.Lab, job.ToolsImage, job.Rail{HCA: "rxe0", Parent: "ib0", Interface: "eth1"})
 	h.Must(t, err)
 	c.write(j, job.Small)
 	c.pingPong(j)

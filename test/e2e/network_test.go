@@ -166,6 +166,18 @@ func TestNoContainerRunsWithoutItsInterfaces(t *testing.T) {
 		h.Contains(c.t, c.firstInterfaces("kept-off"), "rdma0=198.18.8.4/22 rdma1=198.18.12.")
 		deleteAll(c, "kept-off")
 	})
+	c.step("a parent is down", func(c cluster) {
+		c.guest("ip link set ib0 down")
+		c.waitFor("gives new pods no rxe0, since its parent ib0 is down", func() (string, error) { return c.inDriver(draSet, "rdma-probe", "/status") })
+		c.create(podWithClaim("rest", "a", ""))
+		h.Equal(c.t, "the rail that is left", "rdma0=198.18.12.4/22", c.firstInterfaces("rest"))
+		c.has("rest", full, "rxe1")
+		c.guest("ip link set ib0 up")
+		c.waitFor("--parent=ib0", func() (string, error) { return c.HookCommand("a") })
+		c.restartContainer("rest")
+		h.Equal(c.t, "after the repair and a restart", "rdma0=198.18.12.4/22 rdma1=198.18.8.4/22", c.firstInterfaces("rest"))
+		c.deletePods("rest")
+	})
 	c.step("the driver is replaced", func(c cluster) {
 		c.must(c.Install(append(pools, "--set", "podAnnotations.round=two")...))
 		rolledOut := make(chan error, 1)

@@ -58,9 +58,7 @@ func (c cluster) startContainersDuring(prefix string, change func()) {
 	if started < 2 {
 		c.t.Error("the relay has not moved")
 	}
-	// While the last release runs there is no hook, so on a busy node a container can start without its memlock, as it
-	// could before the upgrade. Its pod then has an Event, but no start has failed.
-	const failures = "involvedObject.kind=Pod,type=Warning,reason!=MissingClusterDNS,reason!=FailedScheduling,reason!=BackOff,reason!=RDMAMemlockMissed"
+	const failures = "involvedObject.kind=Pod,type=Warning,reason!=MissingClusterDNS,reason!=FailedScheduling,reason!=BackOff"
 	h.Equal(c.t, "failures", "", c.kubectl("get", "events", "--field-selector", failures))
 	c.deletePods(append(pods, relayPod)...)
 }
@@ -68,33 +66,37 @@ func (c cluster) startContainersDuring(prefix string, change func()) {
 // In mode both, the kubelet's checkpoints hold a CDI name of each binary, which the other version must resolve.
 func TestUpgradeAndRollback(t *testing.T) {
 	c := start(t)
-	settings := bothWithCDI()
+	settings := append(bothWithCDI(), "--set-json", `config.configList[1]={"resourceName": "rail", "rdmaHcaMax": 8, "devices": ["ib2"], "network": `+checkNetwork+`}`)
 	c.installReleased(settings...)
 	c.allocatable(hcaA, "1k")
 	c.apply("quickstart/pods.yaml", "claim", "limits")
+	c.create(claimOf("rail", "rail.rdma"), podWithClaim("rail", "rail", ""))
 
-	change := func(name, tag string, hookedFiles int, run func(cluster)) {
+	change := func(name, tag, views string, run func(cluster)) {
 		c.step(name, func(c cluster) {
-			before := c.containers("claim", "limits")
+			before := c.containers("claim", "limits", "rail")
 			run(c)
 			h.Must(c.t, c.WaitForDriver())
-			c.waitForHooks(hookedFiles)
+			c.waitForHooks(3)
 			image := "localhost/rdma-shared-driver:" + tag
 			h.Equal(c.t, "the drivers' images", image+" "+image, c.driverStatus("image"))
-			h.Equal(c.t, "containers", before, c.containers("claim", "limits"))
+			h.Equal(c.t, "containers", before, c.containers("claim", "limits", "rail"))
 			for _, pod := range []string{"claim", "limits"} {
 				c.has(pod, full, "rxe0", "rxe1")
 				c.restartContainer(pod)
 				c.has(pod, full, "rxe0", "rxe1")
 			}
+			c.restartContainer("rail")
+			h.Equal(c.t, "the interface from the release", "rdma0=198.18.64.16/20", c.firstInterfaces("rail"))
+			h.Equal(c.t, "its views of GIDs", views, c.must(c.Exec("rail", "grep -c rdma-gid-view /proc/mounts || true")))
 			c.newPodsRun()
 		})
 	}
-	change("the release", "released", 0, func(cluster) {})
-	change("upgraded", "0.0.0-dev", 3, func(c cluster) {
+	change("the release", "released", "0", func(cluster) {})
+	change("upgraded", "0.0.0-dev", "1", func(c cluster) {
 		c.startContainersDuring("up", func() { c.must(c.Install(settings...)) })
 	})
-	change("rolled back", "released", 0, func(c cluster) {
+	change("rolled back", "released", "0", func(c cluster) {
 		c.startContainersDuring("back", func() { c.must(c.Helm("rollback", lab.Release, "1")) })
 	})
 	c.traffic("claim", "limits")

@@ -54,7 +54,7 @@ func (f *Fleet) survey(node int) string {
 	for rail := range f.options.Rails {
 		address := fmt.Sprintf("10.%d.%d.%d", rail, node/256, node%256)
 		fmt.Fprintf(&out, "hca %s\nopens\nuevent DRIVER=mlx5_core\nport 1\nstate 4: ACTIVE\nlink_layer Ethernet\n", hcaName(rail))
-		fmt.Fprintf(&out, "gid 3 ::ffff:%s rdma%d 9000\naddress %[1]s\nsubnet 10.%[2]d.0.0/16\n", address, rail)
+		fmt.Fprintf(&out, "gid 0 fe80::1 eth%[2]d RoCE v2\ngid 3 ::ffff:%[1]s rdma%[2]d RoCE v2\ninterface rdma%[2]d 9000\naddress %[1]s\nsubnet 10.%[2]d.0.0/16\n", address, rail)
 	}
 	out.WriteString("libibverbs /usr/lib64/libibverbs.so.1\nprovider libmlx5-rdmav34.so\nperftest\nend\n")
 	if f.options.Survey != nil {

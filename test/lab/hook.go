@@ -26,11 +26,11 @@ func (l *Lab) HookCommand(resourceName string) (string, error) {
 	return "", fmt.Errorf("pool %s has no hook in %s", resourceName, text)
 }
 
-// AddNamespace makes a network namespace on the first node that stands for a pod. It returns a file with the state
-// that a runtime would give a hook.
+// AddNamespace makes a network and a mount namespace on the first node that stand for a pod. It returns a file with
+// the state that a runtime would give a hook.
 func (l *Lab) AddNamespace(name string) (state string, err error) {
 	state = "/tmp/" + name + ".json"
-	_, err = l.Guest(fmt.Sprintf(`ip netns add %[1]s; echo {} >/tmp/config.json
+	_, err = l.Guest(fmt.Sprintf(`ip netns add %[1]s; echo '{"root": {"path": "/"}}' >/tmp/config.json
 		ip netns exec %[1]s sh -c 'echo "{\"pid\": $$, \"bundle\": \"/tmp\"}" >%[2]s; exec sleep 9999' >/dev/null 2>&1 &
 		until [ -s %[2]s ]; do sleep 0.1; done`, name, state))
 	return state, err

@@ -31,6 +31,8 @@ var labDisk = []struct{ name, cached string }{
 	{"old/kubelet", "kubernetes-1.34/env/bin/kubelet"},
 	{"new-runc", "runc/env/bin/runc"},
 	{"new-seccomp", "runc/env/lib/libseccomp.so.2"},
+	{"mpi.tar", "mpi/mpi.tar"},
+	{"libraries.tar", "libraries/libraries.tar"},
 	{"released.tar", "release/rdma-shared-driver-released.oci.tar"},
 	{"pyverbs.tar", "pyverbs/pyverbs.tar"},
 	{"rdma-check.tar", "check-image/rdma-check-lab.oci.tar"},

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Fetches and builds the programs that the tests need, into a cache outside the checkout.
 #
-#   setup.sh PART...    parts: helm lab upgrade e2e lint ci
+#   setup.sh PART...    parts: helm lab upgrade quick e2e lint ci
 #
 # A part is built again only when its inputs change. Only the packages given to "install" are installed
 # on this machine; everything else is unpacked into the cache.
@@ -199,6 +199,52 @@ build_pyverbs() {
 	rm -rf root
 }
 
+# merge_usr DIR gives Debian 13's files the links that its package base-files would bring.
+merge_usr() {
+	ln -s usr/bin usr/lib usr/lib64 "$1/"
+}
+
+build_mpi() {
+	local suite=trixie
+	say "unpacking Open MPI for the demo's job"
+	unpack root busybox-static openmpi-bin netpipe-openmpi ibverbs-providers ibverbs-utils perftest
+	merge_usr root
+	add_busybox root
+	# UCX depends on AMD's GPU libraries, which it loads only if they are there.
+	rm -rf root/usr/lib/llvm-* root/usr/lib/x86_64-linux-gnu/{libLLVM*,libamd*,libhiprtc*,libhsa*,libz3*,ucx/*rocm*,perl*} root/usr/bin/perl*
+	# A package script would make this link.
+	ln -s mpirun.openmpi root/usr/bin/mpirun
+	go -C "$root" run ./deployments/lab-image "$PWD/root" localhost/rdma-mpi "$PWD/mpi.tar"
+	rm -rf root
+}
+
+# Debian's UCX is too old to check routes as today's does, and Debian's main archive has no NCCL.
+build_libraries() {
+	local suite=trixie nccl=env/lib/libnccl.so.2 first=0 name offset size
+	conda ucx=1.22 nccl=2.32.3 rdma-core libnl libgcc libgomp _openmp_mutex libstdcxx --no-deps --relocate-prefix /usr
+	say "packing UCX and NCCL for the test pods"
+	unpack root busybox-static libc6
+	merge_usr root
+	add_busybox root
+	mkdir -p root/usr/etc root/opt/nccl/pages
+	cp -a env/bin/{ucx_perftest,ucx_info} "$here/libraries/nccl-transfer" root/usr/bin/
+	cp -a env/lib/{ucx,libibverbs,lib{uc?,ibverbs,rdmacm,nl-3,nl-route-3,gcc_s,gomp,stdc++}.so.*} root/usr/lib/
+	cp -a env/etc/libibverbs.d root/usr/etc/
+	find root/usr/lib/libibverbs root/usr/etc/libibverbs.d ! -type d ! -name '*rxe*' -delete
+	rm root/usr/lib/ucx/*{cuda,mlx5,efa,mad}*
+
+	gcc -O1 -Wall -Werror -o root/opt/nccl/transfer "$here/libraries/nccl-transfer.c"
+	nm "$nccl" | awk '$3 == "ncclNetIb" { print $1 }' >root/opt/nccl/offset
+	# Keep the pages around the two sections for GPUs, up to the debug information.
+	for name in __nv_relfatbin .nv_fatbin .debug_aranges; do
+		read -r size offset < <(objdump -h "$nccl" | awk -v name="$name" '$2 == name { print $3, $6 }')
+		dd if="$nccl" of="root/opt/nccl/pages/$first" bs=4096 skip="$first" count=$((0x$offset / 4096 + 1 - first)) status=none
+		first=$(((0x$offset + 0x$size) / 4096))
+	done
+	go -C "$root" run ./deployments/lab-image "$PWD/root" localhost/rdma-libraries "$PWD/libraries.tar"
+	rm -rf root env
+}
+
 # unpack_release DIR unpacks the source of the last release, whose commit is in the file last-release.
 unpack_release() {
 	local commit
@@ -215,10 +261,11 @@ build_release() {
 	make -s -C source image ARCHS=amd64 VERSION=released DIST="$PWD"
 }
 
+# conda PACKAGE [ARGUMENT...] installs packages from conda-forge in env.
 conda() {
 	command -v micromamba >/dev/null || die "$1 comes from conda-forge: install micromamba first (see CONTRIBUTING.md)"
 	say "fetching $1 from conda-forge"
-	micromamba create -q -y -p "$PWD/env" --override-channels -c conda-forge "$1"
+	micromamba create -q -y -p "$PWD/env" --override-channels -c conda-forge "$@"
 }
 
 build_old_kubernetes() { conda kubernetes-server=1.34.3; }
@@ -235,17 +282,24 @@ lab() {
 	mapfile -t guest_files < <(find "$here/guest" -type f | sort)
 	once guest build_guest "${guest_files[@]}"
 	once workload build_workload
+	once mpi build_mpi
 	once kubernetes build_kubernetes "$here/tools/go.mod"
 	once helm build_helm "$here/tools/go.mod"
 }
 
 upgrade() { once release build_release "$here/last-release"; }
 
+quick() {
+	upgrade
+	install gcc libc6-dev binutils
+	once libraries build_libraries "$here"/libraries/*
+}
+
 lint() { once lint build_lint; }
 
 e2e() {
 	need_apt
-	upgrade
+	quick
 	once kubernetes-1.34 build_old_kubernetes
 	once runc build_new_runc
 	install git skopeo
@@ -261,8 +315,9 @@ for part; do
 	helm) once helm build_helm "$here/tools/go.mod" ;;
 	lab) lab ;;
 	upgrade) upgrade ;;
+	quick) quick ;;
 	e2e) e2e ;;
-	ci) install make gcc libc6-dev git ;;
+	ci) install make gcc libc6-dev git iproute2 ;;
 	lint) lint ;;
 	*) die "unknown part '$part'" ;;
 	esac

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // shell is a root shell on a guest's second serial port.
@@ -27,6 +29,15 @@ func (l *Lab) OnNode(node, script string) (string, error) {
 		}
 	}
 	return "", fmt.Errorf("the lab has no node %q", node)
+}
+
+// OnEachNode runs a script on all nodes at once.
+func (l *Lab) OnEachNode(script string) error {
+	var all errgroup.Group
+	for _, g := range l.guests {
+		all.Go(func() error { _, err := g.shell.run(script); return err })
+	}
+	return all.Wait()
 }
 
 func (s *shell) run(script string) (string, error) {

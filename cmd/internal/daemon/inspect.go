@@ -9,13 +9,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net/netip"
 	"os"
 	"strconv"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
 	"github.com/rdma-shared/rdma-shared-driver/internal/report"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/config"
@@ -32,8 +30,9 @@ var errPoolWithheld = errors.New("a pool is empty or left out")
 type inspection struct {
 	format, capture string
 	// labels is nil unless --node-labels is given.
-	labels map[string]string
-	cordon string
+	labels                map[string]string
+	cordon                string
+	services, podNetworks []netip.Prefix
 	// flaps are by HCA:port.
 	flaps map[string]int
 }
@@ -44,8 +43,21 @@ func newInspection(flags *flag.FlagSet) *inspection {
 	flags.StringVar(&i.capture, "capture", "", "save the host to this archive for --host-root; - is standard output")
 	flags.Func("node-labels", "the node's labels, as a=b,c=d; without them, those of the Node in --node-name or $NODE_NAME", i.addLabels)
 	flags.StringVar(&i.cordon, "node-cordon", "", "with --node-labels, the HCAs that are cordoned, as a,b")
+	flags.Func("services", "with --node-labels, a range of the cluster's Services; give it once for each", addPrefixTo(&i.services))
+	flags.Func("pod-network", "with --node-labels, a podCIDR of the Node; give it once for each", addPrefixTo(&i.podNetworks))
 	flags.Func("flaps", "how often a port went down within the last hour, as mlx5_0:1=3; give it once for each port", i.addFlaps)
 	return i
+}
+
+func addPrefixTo(list *[]netip.Prefix) func(string) error {
+	return func(text string) error {
+		prefix, err := netip.ParsePrefix(text)
+		if err != nil {
+			return errors.New("write a range such as 10.96.0.0/12")
+		}
+		*list = append(*list, prefix)
+		return nil
+	}
 }
 
 func (i *inspection) addFlaps(pair string) error {
@@ -88,7 +100,7 @@ func (i *inspection) addLabels(list string) error {
 // node returns nil if there is no way to know the Node. A failure is no reason to withhold the rest of the report.
 func (i *inspection) node(c *Command) *pool.Node {
 	if i.labels != nil {
-		return &pool.Node{Labels: i.labels, Cordon: i.cordon}
+		return &pool.Node{Labels: i.labels, Cordon: i.cordon, Services: i.services, PodNetworks: i.podNetworks}
 	}
 	// The chart sets the variable in the pods that have a token.
 	name := cmp.Or(c.NodeName, os.Getenv("NODE_NAME"))
@@ -100,15 +112,19 @@ func (i *inspection) node(c *Command) *pool.Node {
 		fmt.Fprintf(os.Stderr, "Cannot read the Node %s, so its labels and its cordon are not known: %v\n", name, err)
 		return nil
 	}
-	return &pool.Node{Labels: found.Labels, Cordon: found.Annotations[api.Cordon], CordonNotes: found.Annotations[api.CordonNotes]}
+	return found
 }
 
-func (c *Command) readNode(name string) (*corev1.Node, error) {
+func (c *Command) readNode(name string) (*pool.Node, error) {
 	client, err := c.Connect(name)
 	if err != nil {
 		return nil, err
 	}
-	return client.Node.Read(context.Background())
+	object, err := client.Node.Read(context.Background())
+	if err != nil {
+		return nil, err
+	}
+	return pool.NodeOf(object, client.Node.ReadServices(context.Background())), nil
 }
 
 var formats = map[string]func(*report.Report, io.Writer) error{
@@ -123,6 +139,9 @@ func (i *inspection) run(c *Command) error {
 	}
 	if i.cordon != "" && i.labels == nil {
 		return errors.New("--node-cordon: give --node-labels too, since the two stand in for the Node")
+	}
+	if len(i.services)+len(i.podNetworks) > 0 && i.labels == nil {
+		return errors.New("--services and --pod-network: give --node-labels too, since they stand in for the cluster together")
 	}
 	planner, err := c.NewPlanner()
 	if err != nil {

@@ -82,8 +82,8 @@ func (f *File) parse(data []byte) specs.Spec {
 	return spec
 }
 
-// definitions returns what each name in a file gives a container, apart from its memlock. Two processes disagree on
-// that for a while in an upgrade, which is no reason to keep a pod from starting.
+// definitions returns what each name in a file gives a container, apart from the hook's task beside the rails. Two processes
+// disagree on that for a while in an upgrade, which is no reason to keep a pod from starting.
 func (f *File) definitions(data []byte) map[string]specs.Spec {
 	spec := f.parse(data)
 	defined := map[string]specs.Spec{}

@@ -1,53 +1,13 @@
 package cdispec
 
 import (
-	"slices"
-
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
-	"github.com/rdma-shared/rdma-shared-driver/api"
-	"github.com/rdma-shared/rdma-shared-driver/internal/blocks"
 	"github.com/rdma-shared/rdma-shared-driver/internal/hook"
-	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
 )
 
 // hookTimeout, in seconds, is far longer than all the waits of a hook that makes interfaces.
 const hookTimeout = 90
-
-// taskOf returns what the hook is to do for a container with a share of a pool.
-func taskOf(p *pool.Pool) hook.Task {
-	return hook.Task{Memlock: memlockOf(p), Rails: railsOf(p)}
-}
-
-func memlockOf(p *pool.Pool) uint64 {
-	switch p.Memlock {
-	case api.MemlockInherit:
-		return 0
-	case api.MemlockUnlimited:
-		return hook.Unlimited
-	default:
-		return uint64(p.Memlock)
-	}
-}
-
-// railsOf has one rail for the HCAs below one bond.
-func railsOf(p *pool.Pool) (rails []hook.Rail) {
-	for _, rail := range p.Rails() {
-		i := slices.IndexFunc(rails, func(earlier hook.Rail) bool { return earlier.Parent == rail.Parent.Netdev })
-		if i >= 0 {
-			rails[i].HCAs = append(rails[i].HCAs, rail.HCA)
-			continue
-		}
-		rails = append(rails, hook.Rail{
-			Parent:  rail.Parent.Netdev,
-			Type:    string(p.Network.Type),
-			Address: rail.Parent.Prefix,
-			Range:   blocks.Range(rail.Range),
-			HCAs:    []string{rail.HCA},
-		})
-	}
-	return rails
-}
 
 // writtenTask returns what the hook does for a device that was read from a file.
 func writtenTask(device specs.Device) hook.Task {

@@ -24,7 +24,7 @@ const (
 )
 
 // OfOriginal returns the file that defines the names of k8s-rdma-shared-dev-plugin, which are PCI addresses.
-// An HCA that is in several pools gets the widest access and the most generous memlock among them, and no interface.
+// An HCA that is in several pools gets the widest access and the most generous memlock among them, and no interface or variable.
 func OfOriginal(pools []pool.Pool) *File {
 	widest := map[string][]host.Node{}
 	tasks := map[string]hook.Task{}
@@ -34,17 +34,17 @@ func OfOriginal(pools []pool.Pool) *File {
 			if pools[i].Empty != "" || !ownsAddress {
 				continue
 			}
-			nodes := pools[i].Only(hca).Nodes(api.AccessFull)
-			if len(nodes) > len(widest[hca.PCIAddress]) {
-				widest[hca.PCIAddress] = nodes
+			grant := pools[i].Only(hca).Grant(api.AccessFull)
+			if len(grant.Nodes) > len(widest[hca.PCIAddress]) {
+				widest[hca.PCIAddress] = grant.Nodes
 			}
-			memlock := max(tasks[hca.PCIAddress].Memlock, memlockOf(&pools[i]))
+			memlock := max(tasks[hca.PCIAddress].Memlock, grant.Task.Memlock)
 			tasks[hca.PCIAddress] = hook.Task{Memlock: memlock}
 		}
 	}
 	var devices []specs.Device
 	for _, address := range slices.Sorted(maps.Keys(widest)) {
-		devices = append(devices, device(address, widest[address]))
+		devices = append(devices, device(address, pool.Grant{Nodes: widest[address]}))
 	}
 	file := newFile(originalFile, originalKind, devices)
 	file.tasks = tasks

@@ -13,7 +13,7 @@ import (
 // Provisional returns the file to keep in dir while the Node is not known. f has all that any entry of the config could give.
 //
 // An earlier process knew the labels and the cordon, and containers that restart need its names. So each name stays as
-// that process wrote it, with its hook, but loses the nodes that no entry would give now. No name is added: the
+// that process wrote it, with its hook and variables, but loses the nodes that no entry would give now. No name is added: the
 // earlier process may have left it out because its HCAs are cordoned.
 func (f *File) Provisional(dir string) *File {
 	allowed := map[string][]*specs.DeviceNode{}
@@ -42,6 +42,7 @@ func (f *File) Provisional(dir string) *File {
 // narrow returns a device with those of the allowed nodes that old has, and whether an HCA is left among them.
 func narrow(old specs.Device, allowed []*specs.DeviceNode) (narrowed specs.Device, usable bool) {
 	narrowed.Name = old.Name
+	narrowed.ContainerEdits.Env = old.ContainerEdits.Env
 	for _, node := range old.ContainerEdits.DeviceNodes {
 		i := slices.IndexFunc(allowed, func(a *specs.DeviceNode) bool { return node != nil && a.Path == node.Path })
 		if i >= 0 {

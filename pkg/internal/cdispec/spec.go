@@ -6,6 +6,8 @@ package cdispec
 
 import (
 	"encoding/json"
+	"maps"
+	"slices"
 	"strings"
 
 	specs "tags.cncf.io/container-device-interface/specs-go"
@@ -55,9 +57,10 @@ func OfPools(kind string, pools []pool.Pool) *File {
 		for _, access := range api.AccessLevels() {
 			for _, part := range parts {
 				name := DeviceName(p, part.hca, access)
-				devices = append(devices, device(name, part.gives.Nodes(access)))
+				grant := part.gives.Grant(access)
+				devices = append(devices, device(name, grant))
 				owners[name] = p.Name()
-				tasks[name] = taskOf(part.gives)
+				tasks[name] = grant.Task
 			}
 		}
 	}
@@ -90,9 +93,13 @@ func partsOf(p *pool.Pool) (parts []part) {
 	return parts
 }
 
-func device(name string, nodes []host.Node) specs.Device {
+// device leaves the grant's task to WithHook.
+func device(name string, grant pool.Grant) specs.Device {
 	device := specs.Device{Name: name}
-	for _, node := range nodes {
+	for _, variable := range slices.Sorted(maps.Keys(grant.Env)) {
+		device.ContainerEdits.Env = append(device.ContainerEdits.Env, variable+"="+grant.Env[variable])
+	}
+	for _, node := range grant.Nodes {
 		device.ContainerEdits.DeviceNodes = append(device.ContainerEdits.DeviceNodes, &specs.DeviceNode{
 			Path:        node.Path,
 			Type:        "c",

@@ -36,6 +36,7 @@ cable routed t_routed
 ip address add 172.20.2.5/24 dev routed
 ip link set routed up
 ip route add 172.20.3.0/24 via 172.20.2.1 table 100
+ip rule add from 172.20.2.5 table 100
 switch address add 172.20.2.1/24 dev to-routed
 switch route add 10.128.8.0/22 dev to-routed
 switch address add 10.128.12.9/32 dev lo
@@ -50,3 +51,4 @@ for n in 1 2; do
 	switch link set "to-flat$n" master flat
 done
 ip route add default via 172.22.0.254 dev flat1 table 101
+ip rule add from 172.22.0.1 table 101

@@ -3,11 +3,8 @@ package job
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
@@ -42,13 +39,30 @@ type Rank struct {
 // Job is two running pods, on one rail.
 type Job struct{ Server, Client Rank }
 
-// Start creates the job of demo/job, and waits until both pods run.
-func Start(ctx context.Context, l *lab.Lab, rail Rail) (*Job, error) {
-	if _, err := l.Kubectl("apply", "-f", "demo/job/job.yaml"); err != nil {
+// The images of the lab. A node has the first from the start, and Import gives it the others.
+const (
+	ToolsImage     = "localhost/rdma-tools:lab"
+	MPIImage       = "localhost/rdma-mpi:lab"
+	LibrariesImage = "localhost/rdma-libraries:lab"
+)
+
+// Import gives both nodes an image.
+func Import(l *lab.Lab, image string) error {
+	name := strings.TrimSuffix(strings.TrimPrefix(image, "localhost/rdma-"), ":lab")
+	return l.OnEachNode("ctr -n k8s.io images import --local /lab/" + name + ".tar")
+}
+
+// Start creates the job of demo/job with an image, and waits until both pods run.
+func Start(ctx context.Context, l *lab.Lab, image string, rail Rail) (*Job, error) {
+	manifest, err := os.ReadFile(checkout.Path("demo/job/job.yaml"))
+	if err != nil {
+		return nil, err
+	}
+	if err := l.Create(strings.ReplaceAll(string(manifest), MPIImage, image)); err != nil {
 		return nil, err
 	}
 	var pods *corev1.PodList
-	err := l.Wait("the job's pods", 4*time.Minute, func() (err error) {
+	err = l.Wait("the job's pods", 4*time.Minute, func() (err error) {
 		pods, err = l.Client.CoreV1().Pods(Namespace).List(ctx, metav1.ListOptions{FieldSelector: "status.phase=Running"})
 		if err == nil && len(pods.Items) != 2 {
 			err = fmt.Errorf("%d of them run", len(pods.Items))
@@ -59,6 +73,11 @@ func Start(ctx context.Context, l *lab.Lab, rail Rail) (*Job, error) {
 		return nil, err
 	}
 	return Of(l, &pods.Items[0], &pods.Items[1], rail)
+}
+
+// Between returns the job of two pods that run, on no particular rail.
+func Between(l *lab.Lab, server, client *corev1.Pod) *Job {
+	return &Job{Server: Rank{Pod: server, lab: l}, Client: Rank{Pod: client, lab: l}}
 }
 
 // Of returns the job of two pods that run.
@@ -79,7 +98,7 @@ func (r *Rank) Exec(script string) (string, error) {
 	return strings.TrimSpace(out), err
 }
 
-// findGID uses the manual's script. GID 1 would work too, from any pod, but it is the node's.
+// findGID uses the manual's script, which goes by the interface's address. GID 1 would work too, but it is the node's.
 func (r *Rank) findGID() error {
 	script, err := os.ReadFile(checkout.Path("demo/job/find-gid.sh"))
 	if err != nil {
@@ -93,15 +112,6 @@ func (r *Rank) findGID() error {
 	return err
 }
 
-// Traffic is what one run of a program has shown.
-type Traffic struct {
-	// Output is the client's.
-	Output string
-	// ToServer and ToClient count the RoCE packets that each node got from the other pod's address to its own
-	// pod's. In RoCE v2 those addresses are the GIDs.
-	ToServer, ToClient int
-}
-
 // Sizes of a message. ib_write_bw registers twice the size, so Large needs more than the runtime's 8 MiB of locked memory.
 const (
 	Small = 8192
@@ -113,62 +123,13 @@ func (j *Job) WriteBandwidth(size int) (Traffic, error) {
 	command := func(r Rank) string {
 		return fmt.Sprintf("ib_write_bw -d %s -F -n 5 -s %d -t 1 -u 20 -x %d", r.rail.HCA, size, r.GIDIndex)
 	}
-	return j.run(18515, command(j.Server), command(j.Client))
+	return j.onOwnGIDs(18515, command(j.Server), command(j.Client)+" "+j.Server.Address)
 }
 
 // PingPong runs libfabric's fi_pingpong. It is told no GID, and finds the pod's own through the connection manager.
 func (j *Job) PingPong() (Traffic, error) {
 	command := "fi_pingpong -p verbs -e msg -I 10 -S 4096 -c -d " + j.Server.rail.HCA
-	return j.run(47592, command, command)
-}
-
-// run starts a server that listens on a TCP port, and then a client with the server's address.
-func (j *Job) run(port int, server, client string) (t Traffic, err error) {
-	if err := errors.Join(j.Server.startCounting(j.Client), j.Client.startCounting(j.Server)); err != nil {
-		return t, err
-	}
-	served := make(chan error, 1)
-	go func() {
-		_, err := j.Server.Exec("timeout 240 " + server)
-		served <- err
-	}()
-	const listening = "0A"
-	_, err = j.Server.Exec(fmt.Sprintf(`timeout 60 sh -c "until grep -q ':%04X [0:]* %s' /proc/net/tcp*; do sleep 0.5; done"`, port, listening))
-	if err == nil {
-		t.Output, err = j.Client.Exec("timeout 180 " + client + " " + j.Server.Address)
-	}
-	if err := errors.Join(err, <-served); err != nil {
-		return t, err
-	}
-	t.ToServer, err = j.Server.stopCounting()
-	if err != nil {
-		return t, err
-	}
-	t.ToClient, err = j.Client.stopCounting()
-	if err == nil && min(t.ToServer, t.ToClient) == 0 {
-		err = fmt.Errorf("%s did not use the pods' own GIDs:\n%s", client, t.Output)
-	}
-	return t, err
-}
-
-func (r *Rank) startCounting(from Rank) error {
-	_, err := r.lab.OnNode(r.Spec.NodeName, fmt.Sprintf(
-		"tc filter add dev %s ingress prio 1 protocol ip flower ip_proto udp dst_port 4791 src_ip %s dst_ip %s action continue", r.rail.Parent, from.Address, r.Address))
-	return err
-}
-
-var packetCount = regexp.MustCompile(`Sent \d+ bytes (\d+) pkt`)
-
-func (r *Rank) stopCounting() (int, error) {
-	out, err := r.lab.OnNode(r.Spec.NodeName, fmt.Sprintf("tc -s filter show dev %[1]s ingress prio 1; tc filter delete dev %[1]s ingress prio 1", r.rail.Parent))
-	if err != nil {
-		return 0, err
-	}
-	match := packetCount.FindStringSubmatch(out)
-	if match == nil {
-		return 0, fmt.Errorf("no count of packets in %q", out)
-	}
-	return strconv.Atoi(match[1])
+	return j.onOwnGIDs(47592, command, command+" "+j.Server.Address)
 }
 
 // Register returns a script that registers memory on a container's first HCA, and prints "registered" or "refused".

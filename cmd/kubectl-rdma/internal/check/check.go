@@ -4,6 +4,7 @@ package check
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -55,6 +56,7 @@ type checker struct {
 // Run checks a pool, and leaves nothing behind. An error means that there are no results.
 func Run(ctx context.Context, client *cluster.Client, view *cluster.View, options Options) ([]fabric.Result, []fabric.RailFault, error) {
 	c := &checker{Options: options, client: client, name: "rdma-check-" + utilrand.String(5), class: classOf(view, options.Pool)}
+	c.hostNetwork = options.HostNetwork != nil && *options.HostNetwork
 	if err := c.chooseNodes(view); err != nil {
 		return nil, nil, err
 	}
@@ -64,8 +66,19 @@ func Run(ctx context.Context, client *cluster.Client, view *cluster.View, option
 	if err := c.askDrivers(ctx); err != nil {
 		return nil, nil, err
 	}
-	c.chooseNetwork()
+	results, faults, err := c.run(ctx)
+	if !errors.Is(err, errHiddenGIDs) {
+		return results, faults, err
+	}
+	// All pods get the same, since the pods' subnets need not reach the nodes'.
+	c.Say("The pods see no GID, as with NVIDIA's OFED. Jobs there need an interface of their own, or hostNetwork.")
+	options.HostNetwork = new(true)
+	return Run(ctx, client, view, options)
+}
 
+var errHiddenGIDs = errors.New("only pods with hostNetwork see the GIDs")
+
+func (c *checker) run(ctx context.Context) ([]fabric.Result, []fabric.RailFault, error) {
 	defer c.cleanUp(ctx)
 	ctx, stopRenewing := context.WithCancel(ctx)
 	defer stopRenewing()
@@ -73,6 +86,9 @@ func Run(ctx context.Context, client *cluster.Client, view *cluster.View, option
 		return nil, nil, err
 	}
 	each(ctx, c.nodes, func(n *node) { c.prepare(ctx, n) })
+	if c.HostNetwork == nil && len(c.Annotations) == 0 && slices.ContainsFunc(c.nodes, func(n *node) bool { return n.hidesGIDs }) {
+		return nil, nil, errHiddenGIDs
+	}
 	var ports []*fabric.Port
 	for _, n := range c.nodes {
 		for _, p := range n.ports {
@@ -103,14 +119,4 @@ func (c *checker) checkPermissions(ctx context.Context) error {
 			c.Namespace, strings.Join(lacking, ", "))
 	}
 	return err
-}
-
-// chooseNetwork takes hostNetwork if the pods would have no address on a RoCE port otherwise. All pods get the same,
-// since the pods' subnets need not reach the nodes'.
-func (c *checker) chooseNetwork() {
-	if c.HostNetwork != nil {
-		c.hostNetwork = *c.HostNetwork
-		return
-	}
-	c.hostNetwork = len(c.Annotations) == 0 && slices.ContainsFunc(c.nodes, func(n *node) bool { return n.hasRoCE && !n.hasNetwork })
 }

@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/rdma-shared/rdma-shared-driver/cmd/kubectl-rdma/internal/cluster"
-	"github.com/rdma-shared/rdma-shared-driver/cmd/kubectl-rdma/internal/inside"
 )
 
 // borrowedPartners is two, since with one a failure could be that of either end.
@@ -30,8 +29,10 @@ type node struct {
 	obstacle string
 
 	// These are from the driver's report. Without one, the ports are those that the pod has.
-	hasReport, hasRoCE, hasNetwork bool
-	ports                          []*port
+	hasReport, hasNetwork bool
+	ports                 []*port
+	// hidesGIDs is set if the pod sees no GID, though the node may have some.
+	hidesGIDs bool
 
 	// podName is also that of the claim. It is set before either is created.
 	podName string
@@ -158,7 +159,6 @@ func (c *checker) askDrivers(ctx context.Context) error {
 		n.hasReport = true
 		n.hasNetwork = pool.Network != nil
 		n.ports = reportedPorts(n.name, r, pool)
-		n.hasRoCE = slices.ContainsFunc(n.ports, func(p *port) bool { return p.Fabric == inside.Ethernet })
 	})
 	return context.Cause(ctx)
 }

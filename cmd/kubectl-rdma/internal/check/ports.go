@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/rdma-shared/rdma-shared-driver/cmd/kubectl-rdma/internal/cluster"
 	"github.com/rdma-shared/rdma-shared-driver/cmd/kubectl-rdma/internal/fabric"
@@ -19,7 +20,9 @@ const useAnotherImage = `give --image one with sh, sleep and perftest, such as t
 // port is one of a node's pool.
 type port struct {
 	fabric.Port
-	// options make perftest use the port, and the pod's own GID.
+	// reported is the port's HCA in the driver's report, or the zero HCA.
+	reported report.HCA
+	// options make perftest use the port, and the GID and the traffic class that a job would.
 	options string
 	// tcpPort is that of the server for small messages. The one for large messages has the next.
 	tcpPort int
@@ -47,7 +50,7 @@ func reportedPorts(node string, r *report.Report, pool report.Pool) (ports []*po
 			continue
 		}
 		for _, reported := range hca.Ports {
-			p := &port{Port: fabric.Port{Node: node, HCA: hca.Name, Number: reported.Number, PCIAddress: hca.PCIAddress, Fabric: reported.LinkLayer}}
+			p := &port{reported: hca, Port: fabric.Port{Node: node, HCA: hca.Name, Number: reported.Number, PCIAddress: hca.PCIAddress, Fabric: reported.LinkLayer}}
 			if rejection.Selector == report.CordonCheck {
 				p.settle(fabric.Untested, `it is cordoned, so no pod gets it: "kubectl rdma uncordon" puts it back`)
 			}
@@ -94,6 +97,7 @@ func (c *checker) preparePod(ctx context.Context, n *node) error {
 			}
 		}
 	}
+	n.hidesGIDs = n.seesNoGID(survey)
 	if !survey.HasPerftest {
 		return errors.New("the image has no perftest (ib_write_bw): " + useAnotherImage)
 	}
@@ -128,15 +132,12 @@ func (c *checker) describe(n *node, p *port, survey *inside.Survey) {
 	case hca.IsIWARP || seen.LinkLayer != inside.Ethernet && seen.LinkLayer != inside.InfiniBand:
 		p.settle(fabric.Untested, "only InfiniBand and RoCE can be checked, not EFA or iWARP")
 	case seen.LinkLayer == inside.InfiniBand:
-	case seen.GID != nil:
-		p.Subnet = seen.GID.Subnet
-		p.options += fmt.Sprintf(" -x %d", seen.GID.Index)
-	case c.hostNetwork:
-		p.settle(fabric.Failed, "it has no RoCE v2 GID, since its interface on the node has no address in a subnet: give it one")
-	case n.hasNetwork:
-		p.settle(fabric.Failed, `the pod has no GID of its own on it: see the problems in "kubectl rdma inspect", and whether the GID table is full`)
 	default:
-		p.settle(fabric.Untested, "the pod has no interface on this RoCE port, and so no GID: give --host-network, or an --annotation with which Multus adds one")
+		c.chooseGID(n, p, seen, survey.Env)
+	}
+	// perftest takes its options as words, so only a number may get there.
+	if class, err := strconv.ParseUint(survey.Env["NCCL_IB_TC"], 10, 8); err == nil {
+		p.options += fmt.Sprintf(" --tclass=%d", class)
 	}
 	if fault := survey.ImageFault(hca); fault != "" {
 		p.settle(fabric.Untested, fault)

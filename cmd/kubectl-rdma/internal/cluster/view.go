@@ -210,7 +210,7 @@ func (c *Client) readNodes(ctx context.Context, v *View) (err error) {
 		v.Cordons[node.Name] = cordonOf(node)
 		v.Nodes[node.Name] = &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: node.Labels},
-			Spec:       corev1.NodeSpec{Taints: node.Spec.Taints},
+			Spec:       corev1.NodeSpec{Taints: node.Spec.Taints, PodCIDRs: node.Spec.PodCIDRs},
 			Status:     corev1.NodeStatus{Capacity: node.Status.Capacity, Allocatable: node.Status.Allocatable},
 		}
 	})

@@ -65,7 +65,7 @@ func NewCmdCheck(f cmdutil.Factory, streams genericiooptions.IOStreams) *cobra.C
 	flags.StringSliceVar(&o.Nodes, "node", nil, "Check only these nodes; a single one borrows partners")
 	flags.StringVarP(&o.selector, "selector", "l", "", "Check only the nodes with these labels")
 	flags.StringArrayVar(&o.annotations, "annotation", nil, "KEY=VALUE for the pods, such as Multus's k8s.v1.cni.cncf.io/networks=roce")
-	flags.BoolVar(&o.hostNetwork, "host-network", false, "Give the pods hostNetwork; the default for a RoCE pool with no network and no --annotation")
+	flags.BoolVar(&o.hostNetwork, "host-network", false, "Give the pods hostNetwork; by default they get it only if they see no GID without")
 	flags.BoolVar(&o.Bandwidth, "bandwidth", false, "Also measure each port's rate, which disturbs jobs for some seconds")
 	flags.BoolVar(&o.cordonFailed, "cordon", false, "Cordon the HCAs that have failed, unless they are many")
 	flags.DurationVar(&o.StartTimeout, "timeout", 5*time.Minute, "How long the pods may take to start")

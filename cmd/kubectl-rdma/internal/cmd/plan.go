@@ -30,7 +30,7 @@ func NewCmdPlan(f cmdutil.Factory, streams genericiooptions.IOStreams) *cobra.Co
 		Use:   "plan -f VALUES",
 		Short: "Show what a helm upgrade would do to the pools, and to the pods that hold them",
 		Long: "Show what a helm upgrade would do to the pools, and to the pods that hold them. It changes nothing.\n\n" +
-			"The exit status is 2 if a running pod could not restart, or a pool would turn empty or unhealthy.\n" +
+			"The exit status is 2 if a running pod could not restart, a pool would turn empty or unhealthy, or a range in use would be mapped anew.\n" +
 			"It is 1 if the values would be refused, or a node could not be asked.",
 		Example: "  kubectl rdma plan -f values.yaml\n  echo 'mode: both' | kubectl rdma plan -f values.yaml -f -",
 		Args:    withUsage(cobra.NoArgs),
@@ -93,6 +93,8 @@ func verdictOnPlan(p *plan.Plan) error {
 		return findingError("running pods could not restart after this upgrade")
 	case slices.ContainsFunc(p.Changes, plan.ChangeOnNodes.IsHarm):
 		return findingError("a pool would turn empty or unhealthy")
+	case slices.ContainsFunc(p.Changes, plan.ChangeOnNodes.IsRemapping):
+		return findingError("new pods could get the addresses of running ones")
 	case len(p.Unknown) > 0:
 		return errors.New("some nodes could not be asked")
 	default:

@@ -2,6 +2,7 @@ package inside
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -58,10 +59,11 @@ func (s *Survey) Findings(shares Shares) []Finding {
 	}
 	for _, hca := range s.HCAs {
 		for _, port := range hca.Ports {
-			findings = append(findings, portFinding(hca, port))
+			findings = append(findings, s.portFindings(hca, port, shares.NodeAddresses[hca.Name])...)
 		}
 	}
-	return append(findings, s.sharedMemory())
+	findings = append(findings, s.settingFindings()...)
+	return append(findings, s.use(), s.sharedMemory())
 }
 
 // ImageFault returns why no program of the image can use an HCA, or "".
@@ -187,18 +189,27 @@ func (s *Survey) devinfo() Finding {
 	}
 }
 
-func portFinding(hca *HCA, port *Port) Finding {
+func (s *Survey) portFindings(hca *HCA, port *Port, ofNode []netip.Addr) []Finding {
 	name := fmt.Sprintf("port %d of %s", port.Number, hca.Name)
 	switch {
 	case port.State != "ACTIVE":
-		return Finding{"port", Failed, name + " is " + port.State, StateRemedy(port.State)}
-	case port.LinkLayer != Ethernet || hca.IsIWARP:
-		return Finding{"port", OK, name + " is ACTIVE", ""}
-	case port.GID == nil:
-		return Finding{"gid", Failed, "the pod has no GID of its own on " + name + ", which is RoCE",
-			`have "network" set on the pool, and create the pod again; or use hostNetwork, or a macvlan from Multus. The HCA's interface needs an address`}
+		return []Finding{{"port", Failed, name + " is " + port.State, StateRemedy(port.State)}}
+	case hca.isRoCE(port):
+		return s.gidFindings(name, port, ofNode)
 	default:
-		return Finding{"gid", OK, fmt.Sprintf("%s has the pod's GID at index %d: %s on %s, MTU %d", name, port.GID.Index, port.GID.Address, port.GID.Netdev, port.MTU), ""}
+		return []Finding{{"port", OK, name + " is ACTIVE", ""}}
+	}
+}
+
+func (s *Survey) use() Finding {
+	open := s.names(func(hca *HCA) bool { return hca.isOpen })
+	switch {
+	case len(open) > 0:
+		return Finding{"use", OK, "a process has " + wording.List(open) + " open", ""}
+	case s.hasHiddenProcess:
+		return Finding{"use", Untested, "the open files of a process cannot be listed, and no other has an HCA open", ""}
+	default:
+		return Finding{"use", Warning, "no process has an HCA open, so nothing uses RDMA now", "if the job has begun to communicate, see its log with NCCL_DEBUG=INFO or UCX_LOG_LEVEL=info"}
 	}
 }
 

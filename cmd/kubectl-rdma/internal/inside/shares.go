@@ -2,6 +2,7 @@ package inside
 
 import (
 	"context"
+	"net/netip"
 	"path"
 	"slices"
 	"strings"
@@ -25,6 +26,8 @@ type Shares struct {
 	HCAs, Withheld []string
 	// Count is how many HCAs its shares give, if they are all of perHCA pools. That takes no report.
 	Count int
+	// NodeAddresses are the node's IPv4 addresses, by HCA. With the report, none of the lists is nil.
+	NodeAddresses map[string][]netip.Addr
 }
 
 // SharesOf reads a container's claims. r is the report of the pod's node, or nil.
@@ -56,7 +59,14 @@ func SharesOf(ctx context.Context, client *cluster.Client, pod *corev1.Pod, cont
 }
 
 func sharesIn(r *report.Report, claimed []allocation.Share, limits []string) Shares {
-	shares := Shares{None: len(claimed) == 0}
+	shares := Shares{None: len(claimed) == 0, NodeAddresses: map[string][]netip.Addr{}}
+	for _, hca := range r.HCAs {
+		addresses := []netip.Addr{}
+		for _, address := range hca.Addresses {
+			addresses = append(addresses, address.Prefix.Addr())
+		}
+		shares.NodeAddresses[hca.Name] = addresses
+	}
 	for _, pool := range r.Pools {
 		id := naming.Unique(path.Base(pool.Name), pool.Name)
 		for _, hca := range r.HCAs {

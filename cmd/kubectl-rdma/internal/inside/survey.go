@@ -33,8 +33,16 @@ type Survey struct {
 	HasPerftest bool
 	// Listening has the TCP ports that are taken.
 	Listening []int
+	// Env is that of the job's program or, if that cannot be read, the container's own.
+	Env Environment
 
-	hasRDMACM bool
+	// program names the process that Env is from, or is "".
+	program string
+	// hasHiddenProcess is set if the open files of some process cannot be listed.
+	hasHiddenProcess bool
+	// interfaces has the MTU of each of the pod's.
+	interfaces map[string]int
+	hasRDMACM  bool
 	// memlock is in bytes or "unlimited", capabilities are in hex, and shm is the options of a mount.
 	memlock, capabilities, shm string
 	libibverbs                 string
@@ -53,6 +61,8 @@ type HCA struct {
 	Ports   []*Port
 
 	opens bool
+	// isOpen is set if a process of the container uses it.
+	isOpen bool
 	// inDevinfo is set if ibv_devinfo has opened it.
 	inDevinfo bool
 }
@@ -61,31 +71,26 @@ type HCA struct {
 type Port struct {
 	Number                 int
 	State, LinkLayer, Rate string
-	// GID is the pod's own, of RoCE v2. It is nil if there is none.
-	GID *GID
-	// MTU is that of the GID's interface. On InfiniBand it comes from ibv_devinfo, and is 0 without that.
+	// GIDs are the entries of a RoCE port's table that the container can see, in order.
+	GIDs []*GID
+	// MTU is that of InfiniBand. It comes from ibv_devinfo, and is 0 without that.
 	MTU int
 	// SubnetPrefix is that of InfiniBand.
 	SubnetPrefix string
-
-	// gids are those whose interface has the name of one of the pod's. Other pods have such names too.
-	gids []GID
 }
 
-// GID is an entry of a port's table.
-type GID struct {
-	Index   int
-	Address netip.Addr
-	Netdev  string
-	// Subnet is not valid if the address lies in none.
-	Subnet netip.Prefix
+func (h *HCA) isRoCE(port *Port) bool { return port.LinkLayer == Ethernet && !h.IsIWARP }
 
-	mtu int
+// SeesRoCEPort reports whether the container has an ACTIVE RoCE port that passes a test.
+func (s *Survey) SeesRoCEPort(test func(*Port) bool) bool {
+	return slices.ContainsFunc(s.HCAs, func(hca *HCA) bool {
+		return slices.ContainsFunc(hca.Ports, func(port *Port) bool { return hca.isRoCE(port) && port.State == "ACTIVE" && test(port) })
+	})
 }
 
 // Look surveys a container.
 func Look(ctx context.Context, client *cluster.Client, container cluster.Container) (*Survey, error) {
-	out, err := client.Shell(ctx, container, surveyTimeout, surveyScript, "survey")
+	out, err := client.Shell(ctx, container, surveyTimeout, surveyScript, append([]string{"survey", ""}, variableNames()...)...)
 	if err != nil {
 		return nil, err
 	}
@@ -108,15 +113,17 @@ type parser struct {
 
 	addresses []netip.Addr
 	subnets   []netip.Prefix
-	routed    []string
 }
 
 func parse(out string) (*Survey, error) {
-	if !strings.HasSuffix(out, "end\n") {
+	facts, variables, ended := strings.Cut("\n"+out, "\nend\n")
+	if !ended {
 		return nil, errors.New("the container's sh did not run the script to its end")
 	}
 	p := &parser{hca: &HCA{}, port: &Port{}}
-	for line := range strings.Lines(out) {
+	p.interfaces = map[string]int{}
+	p.Env = parseEnvironment(variables)
+	for line := range strings.Lines(facts) {
 		key, value, _ := strings.Cut(strings.TrimSpace(line), " ")
 		p.readHCA(key, value)
 		p.readNetwork(key, value)
@@ -124,7 +131,7 @@ func parse(out string) (*Survey, error) {
 	}
 	for _, hca := range p.HCAs {
 		for _, port := range hca.Ports {
-			p.chooseGID(port)
+			p.markOwnGIDs(port)
 		}
 	}
 	survey := p.Survey
@@ -165,13 +172,7 @@ func (p *parser) readHCA(key, value string) {
 			p.port.SubnetPrefix = value[:len(value)/2]
 		}
 	case "gid":
-		var gid GID
-		var text string
-		_, _ = fmt.Sscan(value, &gid.Index, &text, &gid.Netdev, &gid.mtu)
-		if address, err := netip.ParseAddr(text); err == nil {
-			gid.Address = address.Unmap()
-			p.port.gids = append(p.port.gids, gid)
-		}
+		p.readGID(value)
 	}
 }
 
@@ -190,6 +191,14 @@ func (p *parser) readContainer(key, value string) {
 	case "provider":
 		name, _, _ := strings.Cut(strings.TrimPrefix(value, "lib"), "-rdmav")
 		p.providers = append(p.providers, name)
+	case "program":
+		p.program = value
+	case "hidden-process":
+		p.hasHiddenProcess = true
+	case "open":
+		if hca := p.HCA(value); hca != nil {
+			hca.isOpen = true
+		}
 	case "perftest":
 		p.HasPerftest = true
 	case "devinfo":

@@ -1,6 +1,7 @@
 # Prints what a container has for RDMA, one fact on a line. It needs nothing but sh, and changes nothing.
-# $1 is put before each path, and is empty but in tests.
+# $1 is put before each path, and is empty but in tests. The other arguments name the variables that matter.
 root=$1
+shift
 exec 2>/dev/null
 
 # get FILE sets value to the first line of FILE, or to nothing.
@@ -22,17 +23,14 @@ ports() {
 			get "$port/$name"
 			echo "$name $value"
 		done
-		# An empty entry of the table has no type, which is the quickest way to pass it by.
-		for type in "$port"/gid_attrs/types/*; do
-			get "$type"
-			[ "$value" = "RoCE v2" ] || continue
-			index=${type##*/}
-			get "$port/gid_attrs/ndevs/$index"
+		for gid in "$port"/gids/*; do
+			get "$gid"
+			[ "$value" = 0000:0000:0000:0000:0000:0000:0000:0000 ] && continue
+			address=$value index=${gid##*/}
+			# NVIDIA's OFED refuses these reads for the GIDs of other network namespaces.
+			get "$port/gid_attrs/ndevs/$index" || continue
 			netdev=$value
-			get "$root/sys/class/net/$netdev/mtu" || continue
-			mtu=$value
-			get "$port/gids/$index"
-			echo "gid $index $value $netdev $mtu"
+			get "$port/gid_attrs/types/$index" && echo "gid $index $address $netdev $value"
 		done
 	done
 }
@@ -62,7 +60,9 @@ while read -r first second third; do
 	*" link UNICAST") echo "subnet $address$first" ;;
 	esac
 done <"$root/proc/net/fib_trie"
-while read -r netdev _; do echo "routed $netdev"; done <"$root/proc/net/route"
+for netdev in "$root"/sys/class/net/*; do
+	get "$netdev/mtu" && echo "interface ${netdev##*/} $value"
+done
 lines if_inet6 "$root/proc/net/if_inet6"
 # Sockets that listen come first, and a node can have very many others.
 for file in "$root"/proc/net/tcp "$root"/proc/net/tcp6; do
@@ -74,15 +74,31 @@ for file in "$root"/proc/net/tcp "$root"/proc/net/tcp6; do
 done
 
 # A command of "kubectl exec" can have other limits than the container's own program, which is its oldest process.
+# A start script may set variables for the job. That is the first process with an HCA open, or else the newest that
+# another has started: those of "kubectl exec" and of probes have no parent here.
 get "$root/proc/self/cgroup"
 cgroup=$value
-main=
+main= user= newest=0
 for process in "$root"/proc/[0-9]*; do
 	get "$process/cgroup"
 	pid=${process##*/}
-	[ "$value" = "$cgroup" ] && [ "$pid" -le "${main:-$pid}" ] && main=$pid
-	[ "$main" = 1 ] && break
+	[ "$value" = "$cgroup" ] && [ "$pid" != $$ ] || continue
+	[ "$pid" -le "${main:-$pid}" ] && main=$pid
+	while read -r name parent; do [ "$name" = PPid: ] && break; done <"$process/status"
+	[ "$parent" != 0 ] && [ "$pid" -gt "$newest" ] && newest=$pid
+	[ -r "$process/fd" ] || echo hidden-process
+	for fd in "$process"/fd/*; do
+		[ -c "$fd" ] || [ -n "$root" ] || continue
+		for node in "$root"/dev/infiniband/uverbs*; do
+			[ "$fd" -ef "$node" ] || continue
+			get "$root/sys/class/infiniband_verbs/${node##*/}/ibdev"
+			echo "open $value"
+			user=${user:-$pid}
+		done
+	done
 done
+[ "$newest" = 0 ] && newest=$main
+job=$root/proc/${user:-$newest}
 while read -r _ second third soft _; do
 	[ "$second $third" = "locked memory" ] && echo "memlock $soft"
 done <"$root/proc/${main:-self}/limits"
@@ -114,4 +130,15 @@ if command -v ibv_devinfo >/dev/null; then
 	echo devinfo
 	ibv_devinfo 2>&1 | while read -r line; do echo "devinfo $line"; done
 fi
-echo end
+
+# The variables come last, each ended by a zero byte, since they can hold any text. sh cannot read that format itself.
+if command -v cat >/dev/null && (: <"$job/environ"); then
+	get "$job/comm"
+	echo "program process ${job##*/} ($value)"
+	echo end
+	cat "$job/environ"
+else
+	echo end
+	for name; do eval "printf '%s=%s\\000' $name \"\$$name\""; done
+fi
+exit 0

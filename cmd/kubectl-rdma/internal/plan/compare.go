@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/rdma-shared/rdma-shared-driver/cmd/kubectl-rdma/internal/cluster"
 	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
 	"github.com/rdma-shared/rdma-shared-driver/internal/report"
@@ -20,6 +22,7 @@ const (
 	settings  = "settings"
 	empty     = "empty"
 	unhealthy = "unhealthy"
+	remapped  = "remapped"
 	warning   = "warning"
 )
 
@@ -33,6 +36,9 @@ type Change struct {
 
 // IsHarm reports whether new pods would not get the pool.
 func (c Change) IsHarm() bool { return c.Kind == empty || c.Kind == unhealthy }
+
+// IsRemapping reports whether new pods could get the addresses of running ones.
+func (c Change) IsRemapping() bool { return c.Kind == remapped }
 
 // refusal returns why the driver would refuse the config, or "".
 func (o *outlook) refusal() string {
@@ -133,21 +139,49 @@ func settingChanges(old, next report.Pool) string {
 		changed("podLimits.handles", old.PodLimits.Handles, next.PodLimits.Handles),
 		changed("podLimits.objects", old.PodLimits.Objects, next.PodLimits.Objects),
 		changed("minRate", old.MinRate, next.MinRate),
-		changed("maxFlaps", maxFlapsOf(old), maxFlapsOf(next)),
+		changed("maxFlaps", orNone(old.MaxFlaps), orNone(next.MaxFlaps)),
 		changed("network", networkOf(old), networkOf(next)),
+		changed("dscp", orNone(old.DSCP), orNone(next.DSCP)),
+		variableChanges(old.Env, next.Env),
 	)
-	if old.Network != nil && next.Network != nil && slices.Equal(old.HCAs, next.HCAs) && !slices.Equal(old.Network.Rails, next.Network.Rails) {
-		// The addresses are left out, since they would put each node on a line of its own.
-		parts = append(parts, "new pods get other addresses or parents")
+	if old.Network != nil && next.Network != nil {
+		parts = append(parts, networkChanges(old, next)...)
 	}
 	return strings.Join(parts, "; ")
 }
 
-func maxFlapsOf(pool report.Pool) string {
-	if pool.MaxFlaps == nil {
+func networkChanges(old, next report.Pool) []string {
+	parts := changed("network.gidView", !old.Network.NoGIDView, !next.Network.NoGIDView)
+	// The addresses are left out, since they would put each node on a line of its own.
+	switch {
+	case slices.Equal(old.HCAs, next.HCAs) && !slices.Equal(old.Network.Rails, next.Network.Rails):
+		return append(parts, "new pods get other addresses or parents")
+	case !slices.Equal(old.Network.Addresses, next.Network.Addresses):
+		return append(parts, "new pods get routes into other ranges")
+	default:
+		return parts
+	}
+}
+
+// variableChanges also has those that follow from dscp.
+func variableChanges(old, next map[string]string) (parts []string) {
+	quoted := func(env map[string]string, name string) string {
+		if value, isSet := env[name]; isSet {
+			return fmt.Sprintf("%q", value)
+		}
 		return "none"
 	}
-	return strconv.Itoa(*pool.MaxFlaps)
+	for _, name := range sets.List(sets.KeySet(old).Union(sets.KeySet(next))) {
+		parts = append(parts, changed(name, quoted(old, name), quoted(next, name))...)
+	}
+	return parts
+}
+
+func orNone(number *int) string {
+	if number == nil {
+		return "none"
+	}
+	return strconv.Itoa(*number)
 }
 
 func networkOf(pool report.Pool) string {

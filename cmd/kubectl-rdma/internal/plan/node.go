@@ -94,7 +94,7 @@ func (p *planner) inspect(ctx context.Context, d cluster.Driver, plugin string, 
 	}
 	command = append(command, "inspect", "-o=json", "--config-file=/dev/stdin",
 		"--node-labels="+labels.Set(p.view.Nodes[node].Labels).String(), "--node-cordon="+strings.Join(cordon, ","))
-	command = append(command, flapFlags(running)...)
+	command = slices.Concat(command, flapFlags(running), p.networkFlags(node))
 	text, allowed, err := p.client.RunInDriver(ctx, d, command, p.config)
 	// For a bad config or an empty pool, inspect prints its report and then fails.
 	r, unreadable := report.ParseJSON(text)

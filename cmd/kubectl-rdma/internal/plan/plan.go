@@ -66,6 +66,8 @@ type planner struct {
 	// pools are the entries of the config, or nil if this program cannot parse it. The drivers have the last word on that.
 	pools           []api.Pool
 	legacyReadsNode bool
+	// services are the ranges of the cluster's Services. They are read only if a pool has a network.
+	services []string
 	// lacksCapacity is set for a cluster whose version has no capacity layout by default.
 	lacksCapacity bool
 }
@@ -107,6 +109,9 @@ func Make(ctx context.Context, client *cluster.Client, release string, values *V
 	for _, holder := range p.view.Holders {
 		if o := accepting[holder.Node]; o != nil && holder.Pod != "" {
 			plan.addHolder(holder, o.strands(holder), values)
+			for _, change := range p.remappings(o.before.first().Pool(holder.Pool)) {
+				plan.addChange(holder.Node, change)
+			}
 		}
 	}
 	slices.SortStableFunc(plan.Changes, func(a, b ChangeOnNodes) int { return cmp.Compare(a.Pool, b.Pool) })
@@ -134,6 +139,11 @@ func (p *planner) readCluster(ctx context.Context, release string) (err error) {
 	if server, err := p.client.Discovery().ServerVersion(); err == nil {
 		parsed, err := version.ParseGeneric(server.GitVersion)
 		p.lacksCapacity = err == nil && parsed.LessThan(version.MajorMinor(1, 36))
+	}
+	if slices.ContainsFunc(p.pools, hasNetwork) {
+		if p.services, err = p.client.ServiceRanges(ctx); err != nil {
+			return err
+		}
 	}
 	all, _, err := p.client.Drivers(ctx, "")
 	if err != nil {
@@ -202,7 +212,7 @@ func (p *planner) chartErrors() (errs []string) {
 		errs = append(errs, "Helm would refuse to go from mode legacy straight to dra, which is the default; set mode to legacy, or to both first")
 	}
 	hasHook := p.values.CDI.Hook && (p.values.Mode == cluster.DRA || p.values.CDI.Enabled)
-	if !hasHook && slices.ContainsFunc(p.pools, func(pool api.Pool) bool { return pool.Network != nil }) {
+	if !hasHook && slices.ContainsFunc(p.pools, hasNetwork) {
 		errs = append(errs, "Helm would refuse a pool with network; set cdi.hook, and in the modes legacy and both also cdi.enabled")
 	}
 	check := func(key string, names []string) {

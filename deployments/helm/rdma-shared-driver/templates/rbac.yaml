@@ -20,6 +20,8 @@ rules:
   {{- end }}
   # The driver follows its own Node, which has the labels and the cordon, and owns the slices.
   - {apiGroups: [""], resources: [nodes], verbs: [get, watch]}
+  # A pool's range must not cut pods off from Services.
+  - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list]}
   # A pod's Events are in the pod's namespace.
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---

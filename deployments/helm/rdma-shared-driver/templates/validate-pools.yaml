@@ -40,6 +40,12 @@ Helm renders files in reverse order of their names, so this runs before any othe
     {{- include "rdma.checkQuoted" (dict "path" (printf "%s.%s" $path $key) "values" $values) }}
   {{- end }}
   {{- include "rdma.checkQuoted" (dict "path" (printf "%s.nodeSelector" $path) "values" (values ($pool.nodeSelector | default dict))) }}
+  {{- if and (hasKey $pool "env") (not (kindIs "map" $pool.env)) }}
+    {{- fail (printf "%s.env: write \"NAME: value\" pairs, such as {NCCL_DEBUG: INFO}" $path) }}
+  {{- end }}
+  {{- range $name, $value := $pool.env }}
+    {{- include "rdma.checkQuoted" (dict "path" (printf "%s.env.%s" $path $name) "values" $value) }}
+  {{- end }}
   {{- if and $pool.network (not $.Values.cdi.hook) }}
     {{- fail (printf "%s: network needs the hook, which makes the interfaces; set cdi.hook=true" $path) }}
   {{- else if and $pool.network (ne $.Values.mode "dra") (not $.Values.cdi.enabled) }}

@@ -1,0 +1,82 @@
+//go:build lab
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
+	"github.com/rdma-shared/rdma-shared-driver/test/lab"
+)
+
+// rangeValues has a macvlan pool and an ipvlan pool whose pods have a length, and one whose pods hold the lab's Services.
+func rangeValues(t *testing.T, bits int) string {
+	const values = `config:
+  periodicUpdateInterval: 3600
+  configList:
+    - {resourceName: macvlan, rdmaHcaMax: 8, devices: [ib0], network: {addresses: [{hosts: 192.168.10.0/24, pods: 198.18.0.0/%[1]d}]}}
+    - {resourceName: ipvlan, rdmaHcaMax: 8, devices: [ib1], network: {type: ipvlan, addresses: [{hosts: 192.168.11.0/24, pods: 198.19.0.0/%[1]d}]}}
+    - {resourceName: wide, rdmaHcaMax: 8, devices: [ib2], network: {addresses: [{hosts: 192.168.0.0/16, pods: 10.64.0.0/10}]}}
+`
+	file := t.TempDir() + "/values.yaml"
+	h.Must(t, os.WriteFile(file, fmt.Appendf(nil, values, bits), 0o600))
+	return file
+}
+
+func podOn(name, node, limits string) string {
+	return userPod(name, "terminationGracePeriodSeconds: 0, nodeSelector: {kubernetes.io/hostname: "+node+"}, containers: ["+reporter("main", "limits: {"+limits+"}")+"]")
+}
+
+func TestRangesDoNoHarm(t *testing.T) {
+	c := startWith(t, lab.Options{TwoNodes: true})
+	c.install("-f", rangeValues(t, 21))
+	onNode1 := func(c cluster, want string) {
+		c.t.Helper()
+		// The exit status only says whether there are problems.
+		c.waitFor(want, func() (string, error) { report, _ := c.rdma("inspect node-1"); return report, nil })
+	}
+
+	c.subtest("pods grows under running pods", func(c cluster) {
+		const both = "rdma/macvlan: 1, rdma/ipvlan: 1"
+		addresses := func(pod string) string {
+			return c.must(c.Exec(pod, `ip -o address | grep -o '198[.0-9]*/' | sort | xargs`))
+		}
+		c.create(podOn("old", "node-2", both))
+		c.ready("old")
+		h.Equal(c.t, "the old pod's addresses", "198.18.0.16/ 198.19.0.16/", addresses("old"))
+
+		grown := rangeValues(c.t, 20)
+		out, err := c.rdma("plan -f " + grown)
+		h.Contains(c.t, out+fmt.Sprint(err), "rdma/macvlan node-2 remapped {hosts: 192.168.10.0/24, pods: 198.18.0.0/20}", "exit status 2")
+		c.install("-f", grown)
+		onNode1(c, "with an address of 198.18.0.16/28")
+		c.create(podOn("new", "node-1", both))
+		c.ready("new")
+		h.Equal(c.t, "the new pod's addresses", "198.18.0.17/ 198.19.0.17/", addresses("new"))
+	})
+	c.subtest("pods holds the Services", func(c cluster) {
+		onNode1(c, "has pods 10.64.0.0/10, which overlaps the cluster's Services 10.96.0.0/24")
+		c.create(podOn("harmless", "node-1", "rdma/wide: 1"))
+		c.ready("harmless")
+		h.Equal(c.t, "its routes over the rail", "10.67.0.0/18", c.must(c.Exec("harmless", "ip route | awk '/rdma/ { print $1 }'")))
+
+		// No event tells the driver of a route, so the hook is the first to meet it.
+		c.must(c.OnNode("node-1", "ip route add 192.168.0.0/16 via 192.168.12.254"))
+		c.create(podOn("harmed", "node-1", "rdma/wide: 1"))
+		c.waitForRDMA("would cut the pod off from Services", "why harmed")
+		c.deletePods("harmed")
+		out, err := c.rdma("plan -f " + rangeValues(c.t, 20))
+		h.Contains(c.t, out+fmt.Sprint(err), "rdma/wide node-1 empty a pod's route to 10.64.0.0/10 over ib2 would cut it off from the cluster's Services", "exit status 2")
+		c.must(c.OnNode("node-1", "ip link set ib2 mtu 1400"))
+		onNode1(c, "pool rdma/wide is empty: a pod's route to 10.64.0.0/10 over ib2 would cut it off from the cluster's Services 10.96.0.0/24")
+	})
+	c.subtest("pods holds an address of the node", func(c cluster) {
+		c.must(c.OnNode("node-1", "ip address add 198.18.15.1/24 dev spare1; ip link set ib2 mtu 1500"))
+		onNode1(c, "has pods 198.18.0.0/20, which overlaps the node's 198.18.15.1/24 on spare1")
+		report, _ := c.rdma("inspect node-1")
+		h.Equal(c.t, "the empty pools", 2, strings.Count(report, ": EMPTY"))
+	})
+}
