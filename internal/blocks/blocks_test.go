@@ -1,6 +1,7 @@
 package blocks
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"testing"
@@ -66,19 +67,57 @@ func TestBlocksLieApartAndWithinPods(t *testing.T) {
 	}
 }
 
-func TestTheEndsOfASubnetAreNotUsable(t *testing.T) {
-	for _, test := range []struct {
-		addr, subnet string
-		want         bool
-	}{
-		{"10.0.0.0", "10.0.0.0/23", false},
-		{"10.0.0.255", "10.0.0.0/23", true},
-		{"10.0.1.0", "10.0.0.0/23", true},
-		{"10.0.1.255", "10.0.0.0/23", false},
-		{"10.0.0.0", "10.0.0.0/31", true},
+func TestTheReservedAddressesOfABlock(t *testing.T) {
+	viaGateway := []Route{{To: prefix("0.0.0.0/0"), Gateway: netip.MustParseAddr("10.1.0.254")}, {To: prefix("10.1.0.0/24")}}
+	for _, test := range []struct{ hosts, pods, node, want string }{
+		{"10.1.0.0/28", "10.1.0.128/25", "10.1.0.14/24", "[]"},
+		{"10.1.0.0/28", "10.1.0.128/25", "10.1.0.15/24", "[10.1.0.254 10.1.0.255]"},
+		{"10.1.0.0/28", "10.1.0.128/25", "10.1.0.15/23", "[10.1.0.254]"},
+		{"10.2.0.0/24", "10.3.0.0/20", "10.2.0.0/16", "[10.3.0.0]"},
+		{"10.2.0.0/24", "10.3.0.0/24", "10.2.0.0/31", "[]"},
 	} {
-		if got := Usable(netip.MustParseAddr(test.addr), prefix(test.subnet)); got != test.want {
-			t.Errorf("%+v: got %t", test, got)
+		r := Range{Hosts: prefix(test.hosts), Pods: prefix(test.pods)}
+		if got := fmt.Sprint(r.Reserved(prefix(test.node), viaGateway)); got != test.want {
+			t.Errorf("%+v: got %s", test, got)
+		}
+	}
+}
+
+// narrowest returns the route that the kernel would take to an address.
+func narrowest(routes []Route, to netip.Addr) (found Route) {
+	for _, route := range routes {
+		if route.To.Contains(to) && route.To.Bits() > found.To.Bits() {
+			found = route
+		}
+	}
+	return found
+}
+
+func TestAPodReachesOtherPodsAsItsNodeReachesTheirs(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	entries := []Range{{prefix("192.168.0.0/21"), prefix("198.18.0.0/15")}, {prefix("192.168.8.0/22"), prefix("10.0.0.0/18")}}
+	anyNode := func() netip.Addr { return address(number(entries[0].Hosts.Addr()) + random.Uint32N(12<<8)) }
+	entryOf := func(node netip.Addr) Range { return entries[node.As4()[2]/8] }
+	for range 5000 {
+		node := netip.PrefixFrom(anyNode(), 20+random.IntN(11))
+		ofNode := []Route{{To: node.Masked()}}
+		for gateway := range random.Uint32N(6) {
+			// The node's own subnet is always a pod's neighbourhood, so no route here lies within it.
+			if to := netip.PrefixFrom(anyNode(), random.IntN(29)).Masked(); !node.Contains(to.Addr()) || to.Bits() < node.Bits() {
+				ofNode = append(ofNode, Route{to, address(gateway + 1)})
+			}
+		}
+		ofPod := entryOf(node.Addr()).FabricRoutes(node, ofNode, entries)
+		for _, route := range ofPod {
+			if !within(route.To, entries[0].Pods) && !within(route.To, entries[1].Pods) {
+				t.Fatalf("%s with %v: a pod has a route to %s", node, ofNode, route.To)
+			}
+		}
+		other := anyNode()
+		want := narrowest(ofNode, other)
+		got := narrowest(ofPod, entryOf(other).Block(other).Addr())
+		if got.To.IsValid() != want.To.IsValid() || got.Gateway != want.Gateway {
+			t.Fatalf("%s with %v reaches %s by %v, and its pods reach the other's by %v", node, ofNode, other, want, got)
 		}
 	}
 }

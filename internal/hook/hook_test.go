@@ -22,8 +22,10 @@ func TestStoredCommandLines(t *testing.T) {
 	}
 	for line, task := range map[string]Task{
 		"rdma-hook --memlock=0" + rail + rail: {Rails: []Rail{bond, bond}},
-		"rdma-hook --memlock=unlimited":       {Memlock: Unlimited},
-		"rdma-hook --memlock=16777216":        {Memlock: 16 << 20},
+		"rdma-hook --memlock=0 --range=192.168.0.0/16,10.64.0.0/10 --avoid=10.96.0.0/12 --no-gid-view" + rail: {
+			Rails: []Rail{bond}, OtherRanges: []blocks.Range{bond.Range}, Avoid: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/12")}, NoGIDView: true},
+		"rdma-hook --memlock=unlimited": {Memlock: Unlimited},
+		"rdma-hook --memlock=16777216":  {Memlock: 16 << 20},
 	} {
 		args := strings.Fields(line)
 		if got := Parse(args); !reflect.DeepEqual(got, task) {
@@ -37,9 +39,10 @@ func TestStoredCommandLines(t *testing.T) {
 
 func TestWhatIsNotUnderstoodIsPassedOver(t *testing.T) {
 	for line, want := range map[string]Task{
-		"":                               {},
-		"--memlock=lots":                 {},
-		"--hca=mlx5_0":                   {},
+		"":               {},
+		"--memlock=lots": {},
+		"--hca=mlx5_0":   {},
+		"--range=fd00::/64,fd01::/48 --avoid=all": {},
 		"--memlock=-1":                   {},
 		"--memlock=99999999999999999999": {},
 		"--later=1 --memlock=5 more":     {Memlock: 5},

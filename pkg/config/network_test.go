@@ -25,7 +25,7 @@ func ranges(hosts, pods string) string {
 var usualNetwork = ranges("192.168.0.0/16", "10.64.0.0/10")
 
 func TestANetworkAsPeopleTypeIt(t *testing.T) {
-	want := &api.Network{Type: api.Macvlan, Addresses: []api.AddressRange{
+	want := &api.Network{Type: api.Macvlan, GIDView: true, Addresses: []api.AddressRange{
 		{Hosts: netip.MustParsePrefix("192.168.0.0/16"), Pods: netip.MustParsePrefix("10.64.0.0/10")}}}
 	for _, typed := range []string{
 		usualNetwork,

@@ -48,7 +48,7 @@ func (s *scanner) addNetwork() {
 }
 
 func (s *scanner) addRails(addressesOf func(Netdev) []netip.Prefix, routesOf func(Address) []blocks.Route) {
-	s.host.Routes = map[Address][]blocks.Route{}
+	routes := map[Address][]blocks.Route{}
 	for i := range s.host.HCAs {
 		hca := &s.host.HCAs[i]
 		for _, netdev := range hca.Netdevs {
@@ -59,9 +59,12 @@ func (s *scanner) addRails(addressesOf func(Netdev) []netip.Prefix, routesOf fun
 			for _, prefix := range prefixes[:min(len(prefixes), maxAddresses)] {
 				address := Address{Netdev: netdev.Name, Prefix: prefix, Down: s.isDown(netdev.Name)}
 				hca.Addresses = append(hca.Addresses, address)
-				s.host.Routes[address] = routesOf(address)
+				routes[address] = routesOf(address)
 			}
 		}
+	}
+	if len(routes) > 0 {
+		s.host.Routes = routes
 	}
 }
 

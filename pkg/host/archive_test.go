@@ -29,7 +29,7 @@ func TestReplayGivesTheSameScan(t *testing.T) {
 	if err := host.Replay(bytes.NewReader(archive.Bytes()), dir); err != nil {
 		t.Fatal(err)
 	}
-	if diff := cmp.Diff(host.Scan(h.Root), host.Scan(dir)); diff != "" {
+	if diff := cmp.Diff(host.Scan(h.Root), host.Scan(dir), sameAddresses); diff != "" {
 		t.Error(diff)
 	}
 	unzipped, err := gzip.NewReader(&archive)

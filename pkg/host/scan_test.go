@@ -1,6 +1,7 @@
 package host_test
 
 import (
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -8,11 +9,14 @@ import (
 
 	"github.com/Mellanox/rdmamap"
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
 )
+
+var sameAddresses = cmpopts.EquateComparable(netip.Addr{}, netip.Prefix{})
 
 func TestScan(t *testing.T) {
 	h := fakehost.New(t)
@@ -30,7 +34,7 @@ func TestScan(t *testing.T) {
 			{Path: "/dev/infiniband/rdma_cm", Access: api.AccessVerbs, Major: 10, Minor: 121, Mode: 0o666},
 		},
 	}}}
-	if diff := cmp.Diff(want, host.Scan(h.Root)); diff != "" {
+	if diff := cmp.Diff(want, host.Scan(h.Root), sameAddresses); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -111,7 +115,7 @@ func TestAnyAttributeCanBreak(t *testing.T) {
 			spoil(h, function+name)
 			after := host.Scan(h.Root)
 			if len(after.HCAs) != 2 || len(after.HCAs[0].Nodes) != 4 || !cmp.Equal(before.HCAs[1], after.HCAs[1]) {
-				t.Errorf("%s %s:\n%s", kind, name, cmp.Diff(before, after))
+				t.Errorf("%s %s:\n%s", kind, name, cmp.Diff(before, after, sameAddresses))
 			}
 		}
 	}

@@ -81,7 +81,7 @@ func TestWholeNodesSurviveACapture(t *testing.T) {
 		if err := host.Replay(&archive, dir); err != nil {
 			t.Fatal(err)
 		}
-		if diff := cmp.Diff(host.Scan(h.Root), host.Scan(dir)); diff != "" {
+		if diff := cmp.Diff(host.Scan(h.Root), host.Scan(dir), sameAddresses); diff != "" {
 			t.Errorf("%s:\n%s", name, diff)
 		}
 		vpds, _ := filepath.Glob(dir + "/sys/bus/pci/devices/*/vpd")
@@ -125,7 +125,7 @@ func TestACopyWithLinksFollowed(t *testing.T) {
 	}
 	// The copy of a node has the umask's mode.
 	sameMode := cmp.Comparer(func(_, _ os.FileMode) bool { return true })
-	if diff := cmp.Diff(want, host.Scan(copied), sameMode); diff != "" {
+	if diff := cmp.Diff(want, host.Scan(copied), sameMode, sameAddresses); diff != "" {
 		t.Error(diff)
 	}
 }

@@ -2,9 +2,11 @@ package pool_test
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
@@ -24,6 +26,9 @@ func railHost(t *testing.T) *fakehost.Host {
 	h.SetAddresses("eth0", "172.16.0.9/24", "192.168.10.7/24")
 	h.SetAddresses("eth1.7", "172.16.0.2/24")
 	h.SetAddresses("eth2", "172.17.0.2/24")
+	h.SetRoute("172.16.0.2/24", "10.1.0.0/16", "10.0.0.128")
+	h.SetRoute("172.16.0.2/24", "0.0.0.0/0", "10.0.0.129")
+	h.SetRoute("172.16.0.2/24", "172.16.0.0/24", "")
 	return h
 }
 
@@ -55,6 +60,7 @@ func TestTheRailsOfAPoolAlsoFromACapture(t *testing.T) {
 			"  + mlx5_0\n  + mlx5_1\n  + mlx5_3\n",
 			"mlx5_0: pods get one macvlan each on eth0 (192.168.10.7/24), with an address of 10.66.129.192/26",
 			"mlx5_1: pods get one macvlan each on eth1.7 (172.16.0.2/24), with an address of 10.0.0.128/26",
+			"10.0.0.128/26 of mlx5_1 holds only 62 pods",
 			"leaves out mlx5_2", "the HCA has 172.17.0.2/24 on eth2",
 			"128 GIDs hold the addresses of at most 62 pods")
 	}
@@ -69,5 +75,33 @@ func TestAnHCAWithoutAParentCountsAsMissing(t *testing.T) {
 		if why := each.Only(hca).Unhealthy(); (why != "") != (hca.Name == "mlx5_2") {
 			t.Errorf("%s: %q", hca.Name, why)
 		}
+	}
+}
+
+func TestNewPodsDoNotGetAnHCAWhoseParentIsDown(t *testing.T) {
+	h := railHost(t)
+	parents := func(state *pool.State) (names []string) {
+		for _, rail := range state.Pools[0].Grant(api.AccessVerbs).Task.Rails {
+			names = append(names, rail.Parent)
+		}
+		return names
+	}
+	h.Write("/sys/class/net/eth1.7/operstate", "lowerlayerdown")
+	state := resolve(t, h, "requireActive: all, devices: [eth0, eth1], "+withNetwork)
+	checkReport(t, state, "  + mlx5_1\n", "gives new pods no mlx5_1, since its parent eth1.7 is down", "requireActive is all, and mlx5_1's parent eth1.7 is down")
+	if nodes := state.Pools[0].Grant(api.AccessVerbs).Nodes; len(nodes) != 2 || !slices.Equal(parents(state), []string{"eth0"}) {
+		t.Errorf("a share gives %v on %v", nodes, parents(state))
+	}
+	// A container must be able to restart, and for a new pod the hook decides.
+	if got := parents(resolve(t, h, "devices: [eth1], "+withNetwork)); !slices.Equal(got, []string{"eth1.7"}) {
+		t.Errorf("a pool with no other HCA has the parents %v", got)
+	}
+}
+
+func TestTheHooksTaskHasAllEntriesOfThePool(t *testing.T) {
+	state := resolve(t, railHost(t), "memlock: inherit, devices: [eth0], "+strings.Replace(withNetwork, "{", "{gidView: false, ", 1))
+	got := strings.Join(state.Pools[0].Grant(api.AccessVerbs).Task.Args(), " ")
+	if want := "rdma-hook --memlock=0 --range=172.16.0.0/24,10.0.0.0/18 --no-gid-view --parent=eth0 "; !strings.HasPrefix(got, want) {
+		t.Error(got)
 	}
 }

@@ -232,8 +232,9 @@ func (c cluster) metric(port, series string) string {
 // restartContainer kills a pod's container, and waits until the kubelet has started it again.
 func (c cluster) restartContainer(name string) {
 	c.t.Helper()
-	before := c.pod(name).Status.ContainerStatuses[0].ContainerID
-	c.killContainer(before)
+	pod := c.pod(name)
+	before := pod.Status.ContainerStatuses[0].ContainerID
+	c.must(c.OnNode(pod.Spec.NodeName, killCommand(before)))
 	c.wait(name+" to restart", func() error {
 		if status := c.pod(name).Status.ContainerStatuses[0]; status.ContainerID == before || status.State.Running == nil {
 			return fmt.Errorf("%+v", status.State)
@@ -242,10 +243,11 @@ func (c cluster) restartContainer(name string) {
 	})
 }
 
-func (c cluster) killContainer(id string) {
-	c.t.Helper()
-	c.guest("ctr -n k8s.io tasks kill -s KILL " + strings.TrimPrefix(id, "containerd://"))
+func killCommand(container string) string {
+	return "ctr -n k8s.io tasks kill -s KILL " + strings.TrimPrefix(container, "containerd://")
 }
+
+func (c cluster) killContainer(id string) { c.t.Helper(); c.guest(killCommand(id)) }
 
 // restartKubelet returns once the new kubelet serves.
 func (c cluster) restartKubelet() {

@@ -29,6 +29,8 @@ type Options struct {
 	Version              string
 	NoCapacity, NoTaints bool
 	Down                 bool
+	// Services is the range of a ServiceCIDR. Without one the cluster lacks that API, and with "forbidden" the driver may not list it.
+	Services string
 }
 
 // Server is a running API server.
@@ -55,6 +57,7 @@ func Start(t testing.TB, options Options) *Server {
 	const group = "/apis/resource.k8s.io/v1"
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /version", s.version)
+	routes.HandleFunc("GET /apis/networking.k8s.io/v1/servicecidrs", s.listServiceCIDRs)
 	routes.HandleFunc("/api/v1/namespaces/default/events", s.createEvent)
 	routes.HandleFunc("GET "+group+"/namespaces/default/resourceclaims/{name}", func(w http.ResponseWriter, r *http.Request) {
 		reply(w, s.claims[r.PathValue("name")])
@@ -115,6 +118,17 @@ func (s *Server) version(w http.ResponseWriter, _ *http.Request) {
 		s.options.Version = "v1.37.2"
 	}
 	fmt.Fprintf(w, `{"gitVersion": %q}`, s.options.Version)
+}
+
+func (s *Server) listServiceCIDRs(w http.ResponseWriter, r *http.Request) {
+	switch s.options.Services {
+	case "":
+		http.NotFound(w, r)
+	case "forbidden":
+		w.WriteHeader(http.StatusForbidden)
+	default:
+		fmt.Fprintf(w, `{"items": [{"spec": {"cidrs": [%q]}}]}`, s.options.Services)
+	}
 }
 
 func (s *Server) createEvent(w http.ResponseWriter, r *http.Request) {

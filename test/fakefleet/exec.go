@@ -18,10 +18,13 @@ func (f *Fleet) exec(w http.ResponseWriter, r *http.Request) {
 	command := r.URL.Query()["command"]
 	script := "report"
 	node := numberIn(r.PathValue("name"))
+	seesGIDs := true
 	f.mu.Lock()
 	if command[0] == "sh" {
 		script = command[3]
-		node = nodeOf(f.objects["pods/"+r.PathValue("name")].(*corev1.Pod))
+		pod := f.objects["pods/"+r.PathValue("name")].(*corev1.Pod)
+		node = nodeOf(pod)
+		seesGIDs = pod.Spec.HostNetwork || !f.options.HidesGIDs
 	}
 	f.calls[script]++
 	f.mu.Unlock()
@@ -31,7 +34,7 @@ func (f *Fleet) exec(w http.ResponseWriter, r *http.Request) {
 	case "report":
 		_ = f.report(node).WriteJSON(&out)
 	case "survey":
-		out.WriteString(f.survey(node))
+		out.WriteString(f.survey(node, seesGIDs))
 	case "send":
 		out.WriteString(f.send(node, command[7:]))
 	}
@@ -49,12 +52,15 @@ func (f *Fleet) exec(w http.ResponseWriter, r *http.Request) {
 }
 
 // survey gives rail R of a node an address in 10.R.0.0/16, whose GID has the index 3.
-func (f *Fleet) survey(node int) string {
+func (f *Fleet) survey(node int, seesGIDs bool) string {
 	var out strings.Builder
 	for rail := range f.options.Rails {
 		address := fmt.Sprintf("10.%d.%d.%d", rail, node/256, node%256)
 		fmt.Fprintf(&out, "hca %s\nopens\nuevent DRIVER=mlx5_core\nport 1\nstate 4: ACTIVE\nlink_layer Ethernet\n", hcaName(rail))
-		fmt.Fprintf(&out, "gid 0 fe80::1 eth%[2]d RoCE v2\ngid 3 ::ffff:%[1]s rdma%[2]d RoCE v2\ninterface rdma%[2]d 9000\naddress %[1]s\nsubnet 10.%[2]d.0.0/16\n", address, rail)
+		if seesGIDs {
+			fmt.Fprintf(&out, "gid 0 fe80::1 eth%[2]d RoCE v2\ngid 3 ::ffff:%[1]s rdma%[2]d RoCE v2\n", address, rail)
+			fmt.Fprintf(&out, "interface rdma%[2]d 9000\naddress %[1]s\nsubnet 10.%[2]d.0.0/16\n", address, rail)
+		}
 	}
 	out.WriteString("libibverbs /usr/lib64/libibverbs.so.1\nprovider libmlx5-rdmav34.so\nperftest\nend\n")
 	if f.options.Survey != nil {

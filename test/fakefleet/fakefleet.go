@@ -36,6 +36,8 @@ type Options struct {
 	Nodes, Rails int
 	// Legacy offers the pool as a device plugin does. PerHCA is for DRA.
 	Legacy, PerHCA bool
+	// HidesGIDs shows GIDs only to pods with hostNetwork, as NVIDIA's OFED does.
+	HidesGIDs bool
 	// Delay is how long each answer takes.
 	Delay time.Duration
 	// Denied are permissions that the user lacks, such as "create jobs".

@@ -249,3 +249,9 @@ func (h *Host) SetState(hca, state string) {
 func (h *Host) SetAddresses(netdev string, addresses ...string) {
 	h.Write("/addresses/"+netdev, strings.Join(addresses, "\n"))
 }
+
+// SetRoute gives the node a route for what it sends from an address, such as 192.168.1.7/24. gateway may be "".
+func (h *Host) SetRoute(address, to, gateway string) {
+	source, _, _ := strings.Cut(address, "/")
+	h.Write("/routes/"+source+"/"+strings.Replace(to, "/", "_", 1), gateway)
+}

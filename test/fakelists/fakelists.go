@@ -39,7 +39,7 @@ var route = regexp.MustCompile(`^/apis?/((?:[^/]+/)?v1)(?:/namespaces/([^/]+))?/
 var kinds = map[string]string{
 	"nodes": "Node", "pods": "Pod", "configmaps": "ConfigMap", "events": "Event", "resourcequotas": "ResourceQuota",
 	"resourceslices": "ResourceSlice", "resourceclaims": "ResourceClaim", "deviceclasses": "DeviceClass", "devicetaintrules": "DeviceTaintRule",
-	"validatingadmissionpolicies": "ValidatingAdmissionPolicy", "daemonsets": "DaemonSet",
+	"validatingadmissionpolicies": "ValidatingAdmissionPolicy", "daemonsets": "DaemonSet", "servicecidrs": "ServiceCIDR",
 }
 
 // Options say how a server differs from a sound one with an admin for its user.

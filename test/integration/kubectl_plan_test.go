@@ -122,6 +122,7 @@ func TestKubectlPlanOfPools(t *testing.T) {
 	f.foresees(ibWith("maxFlaps: 1, requireActive: all"), 2, "rdma/ib gpu-1, gpu-2 unhealthy", "past maxFlaps", "gpu-1, gpu-2, small-1 settings maxFlaps from none to 1")
 	f.foresees(ibWith("nodeSelector: {group: gpu}"), 2, `rdma/ib small-1 goes nodeSelector wants group=gpu (found "small")`, "team-a/old small-1 rdma/ib its pool goes")
 	f.foresees(ibWith("access: verbs, perHCA: true"), 0, "settings access from full to verbs; perHCA from false to true", "!COULD NOT")
+	f.foresees(ibWith("dscp: 26, env: {A: b}"), 0, `settings dscp from none to 26; A from none to "b"; MC_IB_TC from none to "106"`)
 	f.foresees(ibWith("devices: [ib0, ib1], colour: red"), 0, `warning configList[0]: the key "colour" is unknown`, "!/dev/stdin")
 	f.foresees(ibWith("access: all, memlock: much"), 1, "the driver would refuse the config: configList[0].access", "configList[0].memlock", "!goes", "as they are: 0")
 	f.foresees(planValues("", plannedIB, "{resourceName: rails, rdmaHcaMax: 2, perHCA: true, devices: [ib0]}"), 2, "team-a/rail gpu-1 rdma/rails its pool loses mlx5_1")
@@ -135,6 +136,30 @@ func TestKubectlPlanOfPools(t *testing.T) {
 	h.Contains(t, readFile(checkout.Path("docs/oncall.md")), "$ kubectl rdma plan -f values.yaml\n"+out+"```")
 	out, _ = f.plan(planValues("", plannedIB, plannedRails), "-o", "json")
 	h.Equal(t, "JSON", `{"oldMode":"dra","mode":"dra","errors":[],"changes":[],"stranded":[],"unknown":[],"unchanged":["gpu-1","gpu-2","small-1"]}`, strings.Join(strings.Fields(out), ""))
+}
+
+func TestKubectlPlanOfRanges(t *testing.T) {
+	t.Parallel()
+	values := func(hosts, pods, more string) string {
+		return planValues("", "{resourceName: ib, rdmaHcaMax: 8, network: {addresses: [{hosts: "+hosts+", pods: "+pods+"}]"+more+"}}", plannedRails)
+	}
+	f := newPlannedFleet(t, "dra")
+	f.hosts["small-1"] = hostWithParents(t)
+	f.objects = append(f.objects, "{apiVersion: networking.k8s.io/v1, kind: ServiceCIDR, metadata: {name: kubernetes}, spec: {cidrs: [10.96.0.0/12]}}")
+	for i, object := range f.objects {
+		f.objects[i] = strings.Replace(object, "labels: {group: small}}", "labels: {group: small}}, spec: {podCIDRs: [10.244.0.0/24]}", 1)
+	}
+	writeFile(t, f.config, values("192.168.0.0/21", "198.18.0.0/18", ""))
+
+	f.foresees(values("192.168.0.0/21", "198.18.0.0/18", ""), 0, "as they are: 3")
+	f.foresees(values("192.168.0.0/21", "198.18.0.0/17", ""), 2, "rdma/ib small-1 remapped {hosts: 192.168.0.0/21, pods: 198.18.0.0/17}", "addresses of running ones")
+	f.foresees(values("192.168.0.0/22", "198.18.0.0/18", ""), 2, "small-1 remapped")
+	f.foresees(values("192.168.0.0/20", "198.18.0.0/17", ""), 0, "settings new pods get routes into other ranges", "!remapped")
+	f.foresees(values("192.168.0.0/21", "198.19.0.0/17", ""), 0, "small-1 settings new pods get other addresses", "!remapped")
+	f.foresees(values("192.168.0.0/21", "198.18.0.0/18", ", gidView: false"), 0, "network.gidView from true to false")
+	f.foresees(values("192.168.0.0/16", "10.64.0.0/10", ""), 0, "warning pool rdma/ib has pods 10.64.0.0/10, which overlaps the cluster's Services 10.96.0.0/12")
+	f.foresees(values("192.168.0.0/21", "10.96.0.0/17", ""), 2, "small-1 empty a pod's route to 10.96.0.0/20 over eth0 would cut it off from the cluster's Services")
+	f.foresees(values("192.168.0.0/21", "10.244.0.0/17", ""), 2, "cut it off from the node's pod network 10.244.0.0/24")
 }
 
 func TestKubectlPlanOfModes(t *testing.T) {

@@ -83,6 +83,37 @@ func TestWithoutTheHookAPoolWithANetworkOffersNothing(t *testing.T) {
 	})
 }
 
+func TestTheDriversCompareARangeWithTheServices(t *testing.T) {
+	t.Parallel()
+	const overlap = "has pods 10.64.0.0/10, which overlaps the cluster's Services 10.96.0.0/12"
+	t.Run("with a token", func(t *testing.T) {
+		t.Parallel()
+		host := hostWithParents(t)
+		d := newDRANode(t, host, fakeapi.Options{Services: "10.96.0.0/12"}, networkConfig("10.64.0.0/10"))
+		hooks := t.TempDir()
+		d.Process = d.startDriver("--hook-dir", hooks)
+		d.waitForEvent(overlap)
+		waitForHook(t, d.Node, "dra", hooks+"/rdma-hook --memlock=0 --avoid=10.96.0.0/12"+railArgs(0)+railArgs(1))
+
+		host.SetRoute("192.168.1.7/24", "0.0.0.0/0", "192.168.1.1")
+		host.Node("/dev/infiniband/prompts-a-scan", 0o600)
+		d.waitForEvent("is empty: a pod's route to 10.64.0.0/10 over eth1 would cut it off")
+		h.Eventually(t, "shares", 0, func() int { return d.api.Shares("rail0") })
+	})
+	t.Run("without the right", func(t *testing.T) {
+		t.Parallel()
+		d := startDRA(t, hostWithParents(t), fakeapi.Options{Services: "forbidden"}, networkConfig("10.64.0.0/10"), "--hook-dir", t.TempDir())
+		waitForProblem(t, d.Process, "may overlap the cluster's Services, whose ranges cannot be read", true)
+		h.Eventually(t, "shares", 5, func() int { return d.api.Shares("rail0") })
+	})
+	t.Run("without a token", func(t *testing.T) {
+		t.Parallel()
+		n := h.NewNode(t, hostWithParents(t), fakekubelet.Options{}, networkConfig("10.64.0.0/10"))
+		p := n.Start(script(t, "env KUBERNETES_SERVICE_HOST=10.96.0.1 "+legacyBinary), "--use-cdi", "--hook-dir", t.TempDir())
+		waitForProblem(t, p, "overlaps the API server's address 10.96.0.1", true)
+	})
+}
+
 func TestTheChartRefusesANetworkThatCannotWork(t *testing.T) {
 	t.Parallel()
 	values := h.Values(networkConfig("10.64.0.0/10"))

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -83,7 +84,7 @@ func TestCheckOfAPool(t *testing.T) {
 		// words are in the output, but for those after a "!".
 		words []string
 	}{
-		"sound":        {words: []string{"12 of 12 ports passed, on 6 nodes", "!VERDICT", "!Warning"}},
+		"sound":        {words: []string{"12 of 12 ports passed, on 6 nodes", "!VERDICT", "!Warning", "!hostNetwork"}},
 		"sound legacy": {fleet: fleet{Legacy: true}, args: " -o wide", words: []string{"node-5 mlx5_1 ok", "12 of 12"}},
 		"dead port":    {fleet{Perftest: badPort(false, hangs)}, "", 2, []string{"CAUSE node-2 mlx5_1 failed no message passes, with mlx5_1 of node-", "11 of 12"}},
 		"retries used up": {fleet{Perftest: badPort(true, "Completion with error at client Failed status 12 [status 1]")}, "", 2,
@@ -91,12 +92,19 @@ func TestCheckOfAPool(t *testing.T) {
 		"no route": {fleet{Perftest: badPort(false, "Failed to modify QP 17 to RTR [status 1]")}, "", 2, []string{"node-2 mlx5_1 failed no message"}},
 		"slow port": {fleet{Perftest: badPort(true, "100.000000 [status 0]")}, " --bandwidth", 2,
 			[]string{"node-0 mlx5_0 ok 390 390", "node-2 mlx5_1 slow 100 100 it sends at 100 Gb/s, 26% of the usual 390"}},
-		"no rate":   {fleet{Perftest: badPort(true, "0.000000 [status 0]")}, " --bandwidth", 1, []string{"node-2 mlx5_1 untested", "measured no rate"}},
-		"other MTU": {fleet{Survey: onNode2("rdma1 9000", "rdma1 1500")}, "", 2, []string{"node-2 mlx5_1 failed its MTU is 1500, and that of 5 other nodes is 9000"}},
-		"port down": {fleet{Survey: onNode2("4: ACTIVE", "1: DOWN")}, "", 2, []string{"node-2 mlx5_0 failed the port is DOWN: check"}},
-		"no GID":    {fleet{Survey: onNode2("address 10.1.0.2\n", "")}, "", 2, []string{"node-2 mlx5_1 failed it has no RoCE v2 GID"}},
-		"no interface from Multus": {fleet{Survey: onNode2("address 10.1.0.2\n", "")}, " --annotation k8s.v1.cni.cncf.io/networks=a,b", 1,
-			[]string{"node-2 mlx5_1 untested the pod has no interface", "!hostNetwork"}},
+		"no rate":          {fleet{Perftest: badPort(true, "0.000000 [status 0]")}, " --bandwidth", 1, []string{"node-2 mlx5_1 untested", "measured no rate"}},
+		"other MTU":        {fleet{Survey: onNode2("rdma1 9000", "rdma1 1500")}, "", 2, []string{"node-2 mlx5_1 failed its MTU is 1500, and that of 5 other nodes is 9000"}},
+		"port down":        {fleet{Survey: onNode2("4: ACTIVE", "1: DOWN")}, "", 2, []string{"node-2 mlx5_0 failed the port is DOWN: check"}},
+		"no GID":           {fleet{Survey: onNode2("gid 3 ::ffff:10.1.0.2", "none")}, "", 2, []string{"node-2 mlx5_1 failed it has no RoCE v2 GID", "!hostNetwork"}},
+		"only a pod's GID": {fleet{Survey: onNode2("address 10.1.0.2\n", "")}, "", 2, []string{"node-2 mlx5_1 failed it has no RoCE v2 GID"}},
+		"the node's GID": {fleet{Survey: onNode2("interface rdma1 9000\n", ""), Report: func(node int, r *report.Report) {
+			r.HCAs[1].Addresses = []report.Address{{Netdev: "rdma1", Prefix: netip.MustParsePrefix(fmt.Sprintf("10.1.0.%d/16", node))}}
+			r.HCAs[1].Netdevs = []report.Netdev{{Name: "rdma1", MTU: 1500}}
+		}}, "", 2, []string{"node-2 mlx5_1 failed its MTU is 1500", "!hostNetwork"}},
+		"a GID that the port lacks": {fleet{Survey: onNode2("end\n", "end\nNCCL_IB_GID_INDEX=7\x00")}, "", 1, []string{"node-2 mlx5_0,mlx5_1 untested the pod's variables name a GID"}},
+		"hidden GIDs":               {fleet{HidesGIDs: true}, "", 0, []string{"The pods see no GID", "with hostNetwork", "12 of 12"}},
+		"no interface from Multus": {fleet{HidesGIDs: true}, " --annotation k8s.v1.cni.cncf.io/networks=a,b", 1,
+			[]string{"mlx5_0,mlx5_1 untested the pod has no interface", "!with hostNetwork"}},
 		"HCA not given": {fleet{Survey: onNode2("hca mlx5_1", "hca other")}, "", 2, []string{"node-2 mlx5_1 failed it is in the pool, and the pod did not get it"}},
 		"EFA":           {fleet{Survey: onNode2("Ethernet", "Unknown")}, "", 1, []string{"node-2 mlx5_0 untested only InfiniBand and RoCE", "11 of 12"}},
 		"cordoned":      {fleet{Report: rejects(report.Rejection{Selector: report.CordonCheck})}, "", 1, []string{"node-2 mlx5_1 untested it is cordoned", "11 of 12"}},
@@ -124,7 +132,7 @@ func TestCheckOfAPool(t *testing.T) {
 		"no pull": {fleet{Admit: containerIs(corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff", Message: "not found"}})}, " --timeout 1ms", 1,
 			[]string{"node-0 and 5 more mlx5_0,mlx5_1 untested the image cannot be pulled", "(not found)"}},
 		"quota":        {fleet{Admit: refuses("exceeded quota: q")}, "", 1, []string{"node-0 and 5 more mlx5_0,mlx5_1 untested a quota of the namespace default", "(exceeded quota: q)"}},
-		"Pod Security": {fleet{Admit: refuses(`violates PodSecurity "baseline:latest"`)}, "", 1, []string{"untested Pod Security forbids hostNetwork in the namespace default"}},
+		"Pod Security": {fleet{Admit: refuses(`violates PodSecurity "baseline:latest"`)}, " --host-network", 1, []string{"untested Pod Security forbids hostNetwork in the namespace default"}},
 		"no exec":      {fleet{Denied: []string{"create pods/exec"}}, "", 1, []string{"where you may not create pods/exec", "!Starting"}},
 		"no Job":       {fleet{Denied: []string{"patch jobs"}}, "", 0, []string{"no Job owns the pods: you may not patch jobs.batch", "12 of 12"}},
 		"no TCP":       {fleet{Perftest: badPort(false, "[unreached] [status 137]")}, "", 1, []string{"node-2 mlx5_1 untested the pods cannot meet", "11 of 12"}},

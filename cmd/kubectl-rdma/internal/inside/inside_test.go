@@ -18,7 +18,7 @@ const (
 	limitsOf = "Limit Soft Limit Hard Limit Units\nMax locked memory %s unlimited bytes\n"
 )
 
-// files are those of a container, by path. The empty text removes all whose path starts so.
+// files are those of a container, by path. The empty text removes all whose path starts so, and "-> " starts a link.
 type files map[string]string
 
 func withGID(f files, index, version, netdev, gid string) {
@@ -27,7 +27,7 @@ func withGID(f files, index, version, netdev, gid string) {
 	f[port+"gids/"+index] = gid + "\n"
 }
 
-// soundContainer has a share of the first of two HCAs, and 10.64.0.9 on rdma0.
+// soundContainer has a share of the first of two HCAs, 10.64.0.9 on rdma0, and the view of its GIDs.
 func soundContainer() files {
 	f := files{
 		"dev/infiniband/uverbs0":                    "-",
@@ -47,14 +47,20 @@ func soundContainer() files {
 		"proc/self/mounts":                          "shm /dev/shm tmpfs rw,size=65536k 0 0\ntmpfs /dev/shm tmpfs rw,size=8388608k 0 0\n",
 		"proc/1/cgroup":                             "0::/\n",
 		"proc/1/limits":                             fmt.Sprintf(limitsOf, "unlimited"),
-		"proc/1/status":                             "CapEff:\t0000000000000000\n",
+		"proc/1/status":                             "PPid:\t0\nCapEff:\t0000000000000000\n",
+		"proc/1/comm":                               "train\n",
+		"proc/1/environ":                            "HOME=/\x00",
+		"proc/1/fd/3":                               "-> ../../../dev/infiniband/uverbs0",
+		"bin/cat":                                   "-> /bin/cat",
+		"sys/class/net/eth0/mtu":                    "1500\n",
 		lib + "libibverbs.so.1":                     "-",
 		lib + "libibverbs/libmlx5-rdmav34.so":       "-",
 		lib + "libibverbs/libbnxt_re-rdmav34.so":    "-",
 	}
-	withGID(f, "1", "RoCE v2", "eth2", "0000:0000:0000:0000:0000:ffff:c0a8:0a01")
+	withGID(f, "0", "IB/RoCE v1", "eth2", "fe80:0000:0000:0000:0000:0000:0000:0001")
+	withGID(f, "1", "IB/RoCE v1", "eth2", "0000:0000:0000:0000:0000:ffff:c0a8:0a01")
 	// This is another pod's, whose interface has the same name.
-	withGID(f, "3", "RoCE v2", "rdma0", "0000:0000:0000:0000:0000:ffff:0a40:0008")
+	withGID(f, "3", "IB/RoCE v1", "rdma0", "0000:0000:0000:0000:0000:ffff:0a40:0008")
 	withGID(f, "10", "IB/RoCE v1", "rdma0", "0000:0000:0000:0000:0000:ffff:0a40:0009")
 	withGID(f, "11", "RoCE v2", "rdma0", "0000:0000:0000:0000:0000:ffff:0a40:0009")
 	return f
@@ -79,12 +85,16 @@ func survey(t *testing.T, changes files) *Survey {
 		if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
 			t.Fatal(err)
 		}
-		if err := os.WriteFile(name, []byte(text), 0o755); err != nil {
+		write := func() error { return os.WriteFile(name, []byte(text), 0o755) }
+		if target, isLink := strings.CutPrefix(text, "-> "); isLink {
+			write = func() error { return os.Symlink(target, name) }
+		}
+		if err := write(); err != nil {
 			t.Fatal(err)
 		}
 	}
-	command := exec.Command("sh", "-c", surveyScript, "survey", root)
-	command.Env = []string{"PATH=" + root + "/bin", "LD_LIBRARY_PATH=/opt/rdma"}
+	command := exec.Command("sh", append([]string{"-c", surveyScript, "survey", root}, variableNames()...)...)
+	command.Env = []string{"PATH=" + root + "/bin", "LD_LIBRARY_PATH=/opt/rdma", "UCX_TLS=self"}
 	out, err := command.Output()
 	if err != nil {
 		t.Fatal(err)
@@ -122,6 +132,7 @@ func TestFindings(t *testing.T) {
 		"IPC_LOCK":       {files{"proc/1/limits": fmt.Sprintf(limitsOf, "65536"), "proc/1/status": "CapEff:\t0000000000004000\n"}, own, ""},
 		"shared processes": {files{
 			"proc/1/cgroup": "0::/../pause\n",
+			"proc/7/fd/3":   "-> ../../../dev/infiniband/uverbs0", "proc/7/environ": "A=b\x00",
 			"proc/7/cgroup": "0::/\n", "proc/7/limits": fmt.Sprintf(limitsOf, "16777216"),
 			"proc/30/cgroup": "0::/\n", "proc/30/limits": fmt.Sprintf(limitsOf, "65536"),
 		}, own, "memlock failed: its program may lock 16Mi"},
@@ -137,21 +148,12 @@ func TestFindings(t *testing.T) {
 		"a refused ABI": {files{devinfo: "#!/bin/sh\necho \"couldn't load driver 'libhns-rdmav34.so'\"; echo 'libibverbs: Warning: Driver mlx5 does not support the kernel ABI of 9' >&2"}, own,
 			"ibv_devinfo failed: it does not list mlx5_0: libibverbs: Warning: Driver mlx5 does not support the kernel ABI"},
 
-		"only others' GIDs": {files{port + "gid_attrs/types/11": ""}, own, "gid failed: the pod has no GID of its own on port 1 of mlx5_0"},
-		"port down":         {files{port + "state": "1: DOWN\n"}, own, "port failed: port 1 of mlx5_0 is DOWN"},
-		"InfiniBand":        {files{port + "link_layer": "InfiniBand\n", port + "gid_attrs": ""}, own, ""},
-		"small shm":         {files{"proc/self/mounts": "shm /dev/shm tmpfs rw,nosuid,size=65536k,inode64 0 0\n"}, own, "shm warning"},
+		"port down":  {files{port + "state": "1: DOWN\n"}, own, "port failed: port 1 of mlx5_0 is DOWN"},
+		"InfiniBand": {files{port + "link_layer": "InfiniBand\n", port + "gid_attrs": ""}, own, ""},
+		"small shm":  {files{"proc/self/mounts": "shm /dev/shm tmpfs rw,nosuid,size=65536k,inode64 0 0\n"}, own, "shm warning"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			var got []string
-			for _, f := range survey(t, test.files).Findings(test.Shares) {
-				if f.Verdict != OK {
-					got = append(got, fmt.Sprint(f.Check, " ", f.Verdict, ": ", f.Message))
-				}
-				if f.Verdict == Failed && f.Fix == "" {
-					t.Errorf("%+v has no fix", f)
-				}
-			}
+			got := notOK(t, survey(t, test.files).Findings(test.Shares))
 			if len(got) != min(len(test.want), 1) || !strings.HasPrefix(strings.Join(got, "\n"), test.want) {
 				t.Errorf("got %q, want %q", got, test.want)
 			}
@@ -159,27 +161,17 @@ func TestFindings(t *testing.T) {
 	}
 }
 
-func TestThePodsOwnGIDIsChosen(t *testing.T) {
-	const lone = "|-- 10.64.0.9\n /32 host LOCAL\n"
-	ipv6 := files{"proc/net/if_inet6": "fe800000000000000000000000000009 05 40 20 80 rdma0\nfd000000000000000000000000000009 05 40 00 80 rdma0\n"}
-	withGID(ipv6, "4", "RoCE v2", "rdma0", "fe80:0000:0000:0000:0000:0000:0000:0009")
-	withGID(ipv6, "5", "RoCE v2", "rdma0", "fd00:0000:0000:0000:0000:0000:0000:0009")
-	onlyIPv6 := maps.Clone(ipv6)
-	onlyIPv6["proc/net/fib_trie"] = ""
-	for name, test := range map[string]struct {
-		files
-		want string
-	}{
-		"among others'":        {nil, "&{11 10.64.0.9 rdma0 10.64.0.0/18 9000}"},
-		"IPv4 first":           {ipv6, "&{11 10.64.0.9 rdma0 10.64.0.0/18 9000}"},
-		"never link-local":     {onlyIPv6, "&{5 fd00::9 rdma0 fd00::/64 9000}"},
-		"with only a route":    {files{"proc/net/fib_trie": lone, "proc/net/route": "Iface\tDestination\nrdma0\t0000000A\n"}, "&{11 10.64.0.9 rdma0 invalid Prefix 9000}"},
-		"that reaches nothing": {files{"proc/net/fib_trie": lone}, "<nil>"},
-	} {
-		if got := fmt.Sprint(survey(t, test.files).HCAs[0].Ports[0].GID); got != test.want {
-			t.Errorf("%s: got %s, want %s", name, got, test.want)
+// notOK words the findings that are not ok, and checks that each failure has a fix.
+func notOK(t *testing.T, findings []Finding) (lines []string) {
+	for _, f := range findings {
+		if f.Verdict != OK {
+			lines = append(lines, fmt.Sprint(f.Check, " ", f.Verdict, ": ", f.Message))
+		}
+		if f.Verdict == Failed && f.Fix == "" {
+			t.Errorf("%+v has no fix", f)
 		}
 	}
+	return lines
 }
 
 func TestInfiniBandHasASubnetPrefixAndAnMTU(t *testing.T) {

@@ -46,7 +46,8 @@ func TestSharesOfAContainer(t *testing.T) {
 			t.Fatal(err)
 		}
 		for r, want := range map[*report.Report]string{r: test.forAdmin, nil: test.forTenant} {
-			if got := fmt.Sprint(SharesOf(t.Context(), client, &p, &p.Spec.Containers[0], r)); got != want {
+			shares := SharesOf(t.Context(), client, &p, &p.Spec.Containers[0], r)
+			if got := fmt.Sprintf("{%t %s %s %d}", shares.None, shares.HCAs, shares.Withheld, shares.Count); got != want {
 				t.Errorf("%s, with a report %t: got %s, want %s", test.resources, r != nil, got, want)
 			}
 		}
