@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 	"time"
@@ -99,6 +100,12 @@ func (i *podInterface) indexesOf(addresses []netip.Addr, port string) (indexes [
 		}
 	}
 	return indexes
+}
+
+// tableSize returns how many GIDs a port can have. A search is much quicker than a list of them.
+func tableSize(port string) int {
+	const mostGIDs = 1 << 16
+	return sort.Search(mostGIDs, func(index int) bool { return unix.Access(port+"/gids/"+strconv.Itoa(index), unix.F_OK) != nil })
 }
 
 func readAttribute(file string) (string, error) {

@@ -96,7 +96,8 @@ func (r *prober) send(i *podInterface, parent netlink.Link) error {
 	probe.TargetIP = i.address.As4()
 	packet, _ := binary.Append(nil, binary.BigEndian, probe) // It fails only for a type of no fixed size.
 	everybody := &unix.SockaddrLinklayer{Ifindex: parent.Attrs().Index, Protocol: arpProtocol(), Halen: 6, Addr: [8]byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}}
-	if err := unix.Sendto(r.socket, packet, 0, everybody); err != nil {
+	// A full queue drops the probe, as the wire might. That is why there are two.
+	if err := unix.Sendto(r.socket, packet, 0, everybody); err != nil && !errors.Is(err, unix.ENOBUFS) {
 		return i.fail(hook.Unexpected, fmt.Errorf("ask on %s who has %s: %w", parent.Attrs().Name, i.address, err))
 	}
 	return nil

@@ -6,7 +6,6 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
@@ -31,6 +30,8 @@ type containerMounts struct {
 	// shared has the IDs of its mounts of sysfs, and whether each would pass a mount below it on to other namespaces.
 	shared map[uint64]bool
 	label  string
+	// views are those that have been mounted, by their content. A pod mostly has the same index on all rails.
+	views map[string]int
 }
 
 // mountViews gives a container the view of each port on which one of the interfaces has a GID.
@@ -44,7 +45,7 @@ func mountViews(c *container, interfaces []*podInterface) error {
 	}
 	for _, i := range interfaces {
 		for _, port := range i.ports {
-			if err := mounts.cover(port.dir+versionsDir, port.own); err != nil {
+			if err := mounts.cover(port.dir+versionsDir, tableSize(port.dir), port.own); err != nil {
 				return i.fail(hook.NoGIDView, err)
 			}
 		}
@@ -71,7 +72,7 @@ func openMounts(c *container) (*containerMounts, error) {
 		return nil, err
 	}
 	defer top.Close()
-	m := &containerMounts{namespace: namespace, label: c.config.Linux.MountLabel}
+	m := &containerMounts{namespace: namespace, label: c.config.Linux.MountLabel, views: map[string]int{}}
 	if m.root, err = openWithin(top, c.rootPath()); err != nil {
 		return nil, err
 	}
@@ -109,7 +110,7 @@ func openWithin(root *os.File, path string) (*os.File, error) {
 }
 
 // cover mounts a view over a directory of sysfs, unless the pod has put something else there.
-func (m *containerMounts) cover(dir string, own []int) error {
+func (m *containerMounts) cover(dir string, size int, own []int) error {
 	target, err := openWithin(m.root, dir)
 	leadsNowhere := func(cause error) bool { return errors.Is(err, cause) }
 	if slices.ContainsFunc([]error{unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.EXDEV, unix.EACCES, unix.ENAMETOOLONG}, leadsNowhere) {
@@ -122,16 +123,16 @@ func (m *containerMounts) cover(dir string, own []int) error {
 	if mayCover, err := m.mayCover(target, dir); err != nil || !mayCover {
 		return err
 	}
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return err
+	content := fmt.Sprint(size, own)
+	if view, isMounted := m.views[content]; isMounted {
+		return m.within(func() error { return bind(view, target) })
 	}
-	view, err := newView(len(entries), own, m.label)
+	view, err := newView(size, own, m.label)
 	if err != nil {
 		return fmt.Errorf("make a tmpfs: %w", err)
 	}
-	defer unix.Close(view)
-	return m.attach(view, target)
+	m.views[content] = view
+	return m.within(func() error { return attach(view, target) })
 }
 
 // mayCover reports whether target really is dir, on a sysfs that keeps what is mounted on it to the container.
@@ -150,67 +151,8 @@ func (m *containerMounts) mayCover(target *os.File, dir string) (bool, error) {
 	return isSysfs && !isShared && strings.HasSuffix(found, strings.TrimPrefix(dir, "/sys/class")), err
 }
 
-// newView returns a read-only tmpfs with the versions of so many GIDs. It is mounted nowhere yet.
-func newView(size int, own []int, label string) (int, error) {
-	context, err := unix.Fsopen("tmpfs", unix.FSOPEN_CLOEXEC)
-	if err != nil {
-		return 0, err
-	}
-	defer unix.Close(context)
-	err = errors.Join(unix.FsconfigSetString(context, "source", "rdma-gid-view"), unix.FsconfigSetString(context, "mode", "0755"))
-	if label != "" {
-		// Under SELinux the container could not read the files otherwise.
-		err = errors.Join(err, unix.FsconfigSetString(context, "context", label))
-	}
-	if err := errors.Join(err, unix.FsconfigCreate(context)); err != nil {
-		return 0, err
-	}
-	view, err := unix.Fsmount(context, unix.FSMOUNT_CLOEXEC, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV|unix.MOUNT_ATTR_NOEXEC)
-	if err != nil {
-		return 0, err
-	}
-	if err := writeVersions(view, size, own); err != nil {
-		return 0, err
-	}
-	return view, errors.Join(unix.FsconfigSetFlag(context, "ro"), unix.FsconfigReconfigure(context))
-}
-
-// writeVersions calls the empty entries v1 too, since a later pod may fill them. Files of one version are links to
-// the first, because each file would take a page of memory.
-func writeVersions(dir, size int, own []int) (err error) {
-	first := map[string]string{}
-	for index := range size {
-		name := strconv.Itoa(index)
-		version := roceV1
-		if slices.Contains(own, index) {
-			version = roceV2
-		}
-		if original, exists := first[version]; exists {
-			err = unix.Linkat(dir, original, dir, name, 0)
-		} else {
-			first[version] = name
-			err = writeAttribute(dir, name, version)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func writeAttribute(dir int, name, value string) error {
-	fd, err := unix.Openat(dir, name, unix.O_CREAT|unix.O_EXCL|unix.O_WRONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	_, err = unix.Write(fd, []byte(value+"\n"))
-	// The mode is set apart, since the runtime's umask is not ours to choose.
-	return errors.Join(err, unix.Fchmod(fd, 0o444))
-}
-
-// attach mounts from a thread of its own, since the kernel mounts only in the caller's namespace.
-func (m *containerMounts) attach(view int, target *os.File) error {
+// within runs a step on a thread of its own in the container's namespace, since the kernel mounts only in the caller's.
+func (m *containerMounts) within(step func() error) error {
 	done := make(chan error)
 	go func() {
 		// The thread stays locked, so it ends with this goroutine, and nothing else ever runs in the container's namespace.
@@ -221,12 +163,27 @@ func (m *containerMounts) attach(view int, target *os.File) error {
 			err = unix.Setns(int(m.namespace.Fd()), unix.CLONE_NEWNS)
 		}
 		if err == nil {
-			err = unix.MoveMount(view, "", int(target.Fd()), "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+			err = step()
 		}
 		done <- err
 	}()
-	if err := <-done; err != nil {
+	return <-done
+}
+
+// attach puts a mount that is nowhere yet on a directory.
+func attach(mount int, target *os.File) error {
+	if err := unix.MoveMount(mount, "", int(target.Fd()), "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH); err != nil {
 		return fmt.Errorf("mount on %s: %w", target.Name(), err)
 	}
 	return nil
+}
+
+// bind puts a mount that is attached on a second directory.
+func bind(mount int, target *os.File) error {
+	clone, err := unix.OpenTree(mount, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
+	if err != nil {
+		return fmt.Errorf("copy the mount for %s: %w", target.Name(), err)
+	}
+	defer unix.Close(clone)
+	return attach(clone, target)
 }

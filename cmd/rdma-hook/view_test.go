@@ -12,8 +12,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// versions stands in for a port's directory of versions, which a machine without RDMA lacks.
-const versions = "/sys/devices/system/cpu"
+// These stand in for the ports' directories of versions, which a machine without RDMA lacks.
+const (
+	versions    = "/sys/devices/system/cpu"
+	second      = "/sys/devices/virtual"
+	third       = "/sys/bus"
+	tableLength = 5
+)
 
 // containerWith returns a container whose root a script has set up, in that directory and its own mount namespace.
 func containerWith(t *testing.T, root, script string) *container {
@@ -42,7 +47,7 @@ func views(t *testing.T, mountTable string) int {
 func coverVersions(t *testing.T, c *container) {
 	mounts, err := openMounts(c)
 	must(t, err)
-	must(t, mounts.cover(versions, []int{1}))
+	must(t, mounts.cover(versions, tableLength, []int{1}))
 	if views(t, "/proc/thread-self/mountinfo") > 0 {
 		t.Error("the node has the view too")
 	}
@@ -52,24 +57,30 @@ func TestTheViewShowsOnlyThePodsOwnGIDAsV2(t *testing.T) {
 	needNamespaces(t)
 	root := t.TempDir()
 	c := containerWith(t, root, "mkdir sys; mount --rbind /sys sys")
+	own := map[string]int{versions: 1, second: 1, third: 3}
 	// The container has shares of two pools, and so two hooks.
-	coverVersions(t, c)
-	coverVersions(t, c)
-	if got := views(t, c.inProc("mountinfo")); got != 1 {
-		t.Errorf("the container has %d views", got)
-	}
-	entries, err := os.ReadDir(versions)
-	must(t, err)
-	view := c.inProc("root") + root + versions
-	for index := range entries {
-		want := "IB/RoCE v1\n"
-		if index == 1 {
-			want = "RoCE v2\n"
-		}
-		if got, err := os.ReadFile(fmt.Sprint(view, "/", index)); string(got) != want {
-			t.Errorf("index %d has %q: %v", index, got, err)
+	for range 2 {
+		mounts, err := openMounts(c)
+		must(t, err)
+		for dir, index := range own {
+			must(t, mounts.cover(dir, tableLength, []int{index}))
 		}
 	}
+	if got := views(t, c.inProc("mountinfo")); got != len(own) || views(t, "/proc/thread-self/mountinfo") > 0 {
+		t.Errorf("the container has %d views, or the node has one", got)
+	}
+	for dir, ownIndex := range own {
+		for index := range tableLength {
+			want := "IB/RoCE v1\n"
+			if index == ownIndex {
+				want = "RoCE v2\n"
+			}
+			if got, err := os.ReadFile(fmt.Sprint(c.inProc("root"), root, dir, "/", index)); string(got) != want {
+				t.Errorf("index %d of %s has %q: %v", index, dir, got, err)
+			}
+		}
+	}
+	view := c.inProc("root") + root + second
 	if err := os.WriteFile(view+"/1", nil, 0o644); !strings.Contains(fmt.Sprint(err), "read-only") {
 		t.Errorf("a write gives %v", err)
 	}

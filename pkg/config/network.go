@@ -107,6 +107,7 @@ func (r *reader) fits(item field, entry api.AddressRange, shares int) bool {
 	if size > 0 {
 		remedy += fmt.Sprintf(", or lower rdmaHcaMax to %d", size)
 	}
+	remedy += "; while pods run, a new pods must not overlap the one in use"
 	r.fail(item, fmt.Sprintf("pods %s has %d addresses for each one of hosts %s, and rdmaHcaMax needs %d", entry.Pods, size, entry.Hosts, shares), remedy)
 	return false
 }

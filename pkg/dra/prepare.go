@@ -40,6 +40,8 @@ func (p plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceapi
 		}
 		if err != nil {
 			devices = nil
+			// The kubelet's Event does not say which driver has failed, and "kubectl rdma why" goes by this name.
+			err = fmt.Errorf("%s: %w", api.DriverName, err)
 			klog.FromContext(ctx).Error(err, "Cannot prepare a claim", "claim", klog.KObj(claim))
 		}
 		results[claim.UID] = kubeletplugin.PrepareResult{Devices: devices, Err: err}

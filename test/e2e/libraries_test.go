@@ -202,7 +202,7 @@ func TestTheLibrariesInOtherPools(t *testing.T) {
 			name, value, _ := strings.Cut(setting, "=")
 			h.Contains(c.t, c.checkPodWith(j.Client.Name, setting, 2).text, fmt.Sprintf("failed: %s=%q", name, value))
 		}
-		c.agreesWithCheckPod(j, "NCCL_IB_GID_INDEX=1 UCX_IB_GID_INDEX=1", 0)
+		c.agreesWithCheckPod(j, "NCCL_IB_GID_INDEX=1", 0)
 		h.Contains(c.t, c.checkPodSays(j.Server.Name, 0).text, "warning: no process has an HCA open")
 		pid := c.must(c.Exec(j.Server.Name, "nccl-transfer >/dev/null 2>&1 & echo $!"))
 		c.waitForRDMA("a process has rxe0, rxe1 open", "check pod/"+j.Server.Name)

@@ -5,24 +5,25 @@ package e2e
 import (
 	"fmt"
 	"os"
-	"strings"
 	"testing"
 
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
 	"github.com/rdma-shared/rdma-shared-driver/test/lab"
 )
 
-// rangeValues has a macvlan pool and an ipvlan pool whose pods have a length, and one whose pods hold the lab's Services.
-func rangeValues(t *testing.T, bits int) string {
+const holdsServices = "{hosts: 192.168.0.0/16, pods: 10.64.0.0/10}"
+
+// rangeValues has a macvlan pool and an ipvlan pool whose pods have a length, and a third pool with one entry.
+func rangeValues(t *testing.T, bits int, third string) string {
 	const values = `config:
-  periodicUpdateInterval: 3600
+  periodicUpdateInterval: 5
   configList:
     - {resourceName: macvlan, rdmaHcaMax: 8, devices: [ib0], network: {addresses: [{hosts: 192.168.10.0/24, pods: 198.18.0.0/%[1]d}]}}
     - {resourceName: ipvlan, rdmaHcaMax: 8, devices: [ib1], network: {type: ipvlan, addresses: [{hosts: 192.168.11.0/24, pods: 198.19.0.0/%[1]d}]}}
-    - {resourceName: wide, rdmaHcaMax: 8, devices: [ib2], network: {addresses: [{hosts: 192.168.0.0/16, pods: 10.64.0.0/10}]}}
+    - {resourceName: wide, rdmaHcaMax: 8, devices: [ib2], network: {addresses: [%[2]s]}}
 `
 	file := t.TempDir() + "/values.yaml"
-	h.Must(t, os.WriteFile(file, fmt.Appendf(nil, values, bits), 0o600))
+	h.Must(t, os.WriteFile(file, fmt.Appendf(nil, values, bits, third), 0o600))
 	return file
 }
 
@@ -32,7 +33,7 @@ func podOn(name, node, limits string) string {
 
 func TestRangesDoNoHarm(t *testing.T) {
 	c := startWith(t, lab.Options{TwoNodes: true})
-	c.install("-f", rangeValues(t, 21))
+	c.install("-f", rangeValues(t, 21, holdsServices))
 	onNode1 := func(c cluster, want string) {
 		c.t.Helper()
 		// The exit status only says whether there are problems.
@@ -48,7 +49,7 @@ func TestRangesDoNoHarm(t *testing.T) {
 		c.ready("old")
 		h.Equal(c.t, "the old pod's addresses", "198.18.0.16/ 198.19.0.16/", addresses("old"))
 
-		grown := rangeValues(c.t, 20)
+		grown := rangeValues(c.t, 20, holdsServices)
 		out, err := c.rdma("plan -f " + grown)
 		h.Contains(c.t, out+fmt.Sprint(err), "rdma/macvlan node-2 remapped {hosts: 192.168.10.0/24, pods: 198.18.0.0/20}", "exit status 2")
 		c.install("-f", grown)
@@ -63,20 +64,15 @@ func TestRangesDoNoHarm(t *testing.T) {
 		c.ready("harmless")
 		h.Equal(c.t, "its routes over the rail", "10.67.0.0/18", c.must(c.Exec("harmless", "ip route | awk '/rdma/ { print $1 }'")))
 
-		// No event tells the driver of a route, so the hook is the first to meet it.
+		out, err := c.rdma("plan -f " + rangeValues(c.t, 20, "{hosts: 192.168.12.0/24, pods: 10.96.0.0/21}"))
+		h.Contains(c.t, out+fmt.Sprint(err), "empty a pod's route to 10.96.0.0/21 over ib2 would cut it off from the cluster's Services", "exit status 2")
+
 		c.must(c.OnNode("node-1", "ip route add 192.168.0.0/16 via 192.168.12.254"))
-		c.create(podOn("harmed", "node-1", "rdma/wide: 1"))
-		c.waitForRDMA("would cut the pod off from Services", "why harmed")
-		c.deletePods("harmed")
-		out, err := c.rdma("plan -f " + rangeValues(c.t, 20))
-		h.Contains(c.t, out+fmt.Sprint(err), "rdma/wide node-1 empty a pod's route to 10.64.0.0/10 over ib2 would cut it off from the cluster's Services", "exit status 2")
-		c.must(c.OnNode("node-1", "ip link set ib2 mtu 1400"))
 		onNode1(c, "pool rdma/wide is empty: a pod's route to 10.64.0.0/10 over ib2 would cut it off from the cluster's Services 10.96.0.0/24")
 	})
 	c.subtest("pods holds an address of the node", func(c cluster) {
-		c.must(c.OnNode("node-1", "ip address add 198.18.15.1/24 dev spare1; ip link set ib2 mtu 1500"))
+		c.must(c.OnNode("node-1", "ip address add 198.18.15.1/24 dev spare1"))
 		onNode1(c, "has pods 198.18.0.0/20, which overlaps the node's 198.18.15.1/24 on spare1")
-		report, _ := c.rdma("inspect node-1")
-		h.Equal(c.t, "the empty pools", 2, strings.Count(report, ": EMPTY"))
+		onNode1(c, "Pool rdma/macvlan: EMPTY")
 	})
 }

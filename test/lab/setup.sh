@@ -152,7 +152,7 @@ build_guest() {
 	kernel=$(debian apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2 }')
 	release=${kernel#linux-image-}
 	# The shell is dash, because busybox's would run its own ip and mount.
-	unpack root dash busybox-static iproute2 runc crun containernetworking-plugins mount kmod
+	unpack root dash busybox-static iproute2 runc crun containernetworking-plugins mount kmod time
 	unpack_alone root "$kernel"
 	mv "root/boot/vmlinuz-$release" vmlinuz
 	rm -rf root/lib/modules/*/kernel/{sound,drivers/{gpu,media,net/wireless}}
