@@ -41,7 +41,7 @@ func (p plugin) PrepareResourceClaims(ctx context.Context, claims []*resourceapi
 		if err != nil {
 			devices = nil
 			// The kubelet's Event does not say which driver has failed, and "kubectl rdma why" goes by this name.
-			err = fmt.Errorf("%s: %w", api.DriverName, err)
+			err = fmt.Errorf("%w (from %s)", err, api.DriverName)
 			klog.FromContext(ctx).Error(err, "Cannot prepare a claim", "claim", klog.KObj(claim))
 		}
 		results[claim.UID] = kubeletplugin.PrepareResult{Devices: devices, Err: err}

@@ -87,6 +87,13 @@ func (r *resolver) clusterNetworks(p *Pool) (found []otherNetwork) {
 func (r *resolver) nodeNetworks(p *Pool) (found []otherNetwork) {
 	rails := p.Rails()
 	for _, address := range r.Host.Addresses {
+		// A node may have an address among the pods on their own rail, to reach them. That must only lie in another's block.
+		isAmongPods := func(rail Rail) bool {
+			return rail.Parent.Netdev == address.Netdev && !rail.block().Contains(address.Prefix.Addr())
+		}
+		if slices.ContainsFunc(rails, isAmongPods) {
+			continue
+		}
 		network := address.Prefix.Masked()
 		alone := netip.PrefixFrom(address.Prefix.Addr(), address.Prefix.Addr().BitLen())
 		inRailSubnet := slices.ContainsFunc(rails, func(rail Rail) bool { return rail.Parent.Prefix.Masked() == network })

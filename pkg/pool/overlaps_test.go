@@ -19,7 +19,9 @@ type surroundings struct {
 	// rail is the address of eth0, and routes are the destinations that it reaches through the gateway.
 	rail, routes, gateway string
 	// others are the addresses of another netdev, and otherRoutes the destinations over it.
-	others, otherRoutes           string
+	others, otherRoutes string
+	// second is another address of eth0.
+	second                        string
 	services, podNetworks, server string
 }
 
@@ -42,7 +44,7 @@ func parsePools(t *testing.T, pools ...string) *config.File {
 func (s surroundings) resolve(t *testing.T, pools ...string) *pool.State {
 	h := fakehost.New(t)
 	h.Add(roce("mlx5_0", "", "eth0"))
-	h.SetAddresses("eth0", s.rail)
+	h.SetAddresses("eth0", s.rail, s.second)
 	for to := range strings.FieldsSeq(s.routes) {
 		h.SetRoute(s.rail, to, s.gateway)
 	}
@@ -81,19 +83,21 @@ func TestARangeThatOverlapsAnotherNetwork(t *testing.T) {
 		overlaps string
 		covered  bool
 	}{
-		"the manual's range":     {poolWith("a", "192.168.0.0/21", "198.18.0.0/15"), surroundings{rail: rail, routes: "0.0.0.0/0", gateway: gateway, services: kubeadm, podNetworks: "192.168.4.0/24"}, "", false},
-		"routes that stay clear": {wide, surroundings{rail: rail, routes: "192.168.2.0/24 10.0.0.0/8", gateway: gateway, services: kubeadm, server: "10.96.0.1"}, services, false},
-		"a parent with a /16":    {wide, surroundings{rail: "192.168.1.7/16", services: kubeadm}, services, true},
-		"a route to a /16":       {wide, surroundings{rail: rail, routes: "192.168.0.0/16", gateway: gateway, services: kubeadm}, services, true},
-		"the default route":      {wide, surroundings{rail: rail, routes: "0.0.0.0/0", gateway: gateway, services: kubeadm}, services, true},
-		"a subnet among them":    {wide, surroundings{rail: "192.168.130.7/24", services: "fd00::/108 " + kubeadm}, services, true},
-		"a driver with no token": {wide, surroundings{rail: "192.168.1.7/16", server: "10.96.0.1"}, "the API server's address 10.96.0.1", true},
-		"the pod network":        {wide, surroundings{rail: rail, podNetworks: "10.64.64.0/24"}, "the node's pod network 10.64.64.0/24", true},
-		"a CNI's route":          {wide, surroundings{rail: rail, otherRoutes: "0.0.0.0/0 10.0.0.0/8 10.64.0.0/10 10.64.65.0/26"}, "the node's route to 10.64.65.0/26", true},
-		"another netdev":         {wide, surroundings{rail: rail, others: "10.70.0.5/24", otherRoutes: "10.70.0.0/24"}, "the node's 10.70.0.5/24 on other", false},
-		"a netdev around it":     {wide, surroundings{rail: rail, others: "10.0.0.5/8"}, "the node's 10.0.0.5/8 on other", true},
-		"a flat fabric":          {flat, surroundings{rail: "10.1.0.7/8", others: "10.2.0.7/8", services: kubeadm, server: "10.1.0.2"}, "", false},
-		"a host among flat pods": {flat, surroundings{rail: "10.1.0.7/16", others: "10.1.64.9/16"}, "the node's 10.1.64.9/16 on other", true},
+		"the manual's range":      {poolWith("a", "192.168.0.0/21", "198.18.0.0/15"), surroundings{rail: rail, routes: "0.0.0.0/0", gateway: gateway, services: kubeadm, podNetworks: "192.168.4.0/24"}, "", false},
+		"routes that stay clear":  {wide, surroundings{rail: rail, routes: "192.168.2.0/24 10.0.0.0/8", gateway: gateway, services: kubeadm, server: "10.96.0.1"}, services, false},
+		"a parent with a /16":     {wide, surroundings{rail: "192.168.1.7/16", services: kubeadm}, services, true},
+		"a route to a /16":        {wide, surroundings{rail: rail, routes: "192.168.0.0/16", gateway: gateway, services: kubeadm}, services, true},
+		"the default route":       {wide, surroundings{rail: rail, routes: "0.0.0.0/0", gateway: gateway, services: kubeadm}, services, true},
+		"a subnet among them":     {wide, surroundings{rail: "192.168.130.7/24", services: "fd00::/108 " + kubeadm}, services, true},
+		"a driver with no token":  {wide, surroundings{rail: "192.168.1.7/16", server: "10.96.0.1"}, "the API server's address 10.96.0.1", true},
+		"the pod network":         {wide, surroundings{rail: rail, podNetworks: "10.64.64.0/24"}, "the node's pod network 10.64.64.0/24", true},
+		"a CNI's route":           {wide, surroundings{rail: rail, otherRoutes: "0.0.0.0/0 10.0.0.0/8 10.64.0.0/10 10.64.65.0/26"}, "the node's route to 10.64.65.0/26", true},
+		"another netdev":          {wide, surroundings{rail: rail, others: "10.70.0.5/24", otherRoutes: "10.70.0.0/24"}, "the node's 10.70.0.5/24 on other", false},
+		"a netdev around it":      {wide, surroundings{rail: rail, others: "10.0.0.5/8"}, "the node's 10.0.0.5/8 on other", true},
+		"the node among its pods": {wide, surroundings{rail: rail, second: "10.64.127.254/18"}, "", false},
+		"and in its own block":    {wide, surroundings{rail: rail, second: "10.64.65.200/18"}, "the node's 10.64.65.200/18 on eth0", true},
+		"a flat fabric":           {flat, surroundings{rail: "10.1.0.7/8", others: "10.2.0.7/8", services: kubeadm, server: "10.1.0.2"}, "", false},
+		"a host among flat pods":  {flat, surroundings{rail: "10.1.0.7/16", others: "10.1.64.9/16"}, "the node's 10.1.64.9/16 on other", true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			state := test.resolve(t, test.pool)

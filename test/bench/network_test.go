@@ -92,7 +92,9 @@ func BenchmarkTheHookOnARouter(b *testing.B) {
 	}
 	peak := func() float64 {
 		// busybox's time gets the figure wrong, and only the lab's guest has Go collect garbage so seldom.
-		l.connect("8", func(_, state string) string { return "env -u GOGC /usr/bin/time -f %M -o /tmp/peak " + l.hook + " <" + state })
+		l.connect("8", func(_, state string) string {
+			return "env -u GOGC /usr/bin/time -f %M -o /tmp/peak " + l.hook + " <" + state
+		})
 		kibibytes, err := strconv.ParseFloat(l.must(l.Guest("cat /tmp/peak")), 64)
 		h.Must(b, err)
 		return kibibytes / 1024

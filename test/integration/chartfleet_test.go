@@ -98,6 +98,7 @@ func TestTheLegacyPluginHasATokenOnlyWhereItNeedsOne(t *testing.T) {
 			rules = append(rules, role.Rules...)
 		}
 		nodes := []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"nodes"}, Verbs: []string{"get", "watch"}}}
+		nodes = append(nodes, rbacv1.PolicyRule{APIGroups: []string{"networking.k8s.io"}, Resources: []string{"servicecidrs"}, Verbs: []string{"list"}})
 		nodes = append(nodes, rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"events"}, Verbs: []string{"create"}})
 		h.Equal(t, values+": rights", map[bool][]rbacv1.PolicyRule{true: nodes}[want], rules)
 	}

@@ -95,9 +95,10 @@ func TestFindingsOnGIDsAndSettings(t *testing.T) {
 		"on InfiniBand": {merged(files{port + "link_layer": "InfiniBand\n"}, environ("NCCL_IB_GID_INDEX=99")), nil},
 		"forged lines":  {environ("NCCL_NET=IB\nend\nmemlock 1\nabsent mlx5_0\n"), nil},
 
-		"a start script's": {files{"proc/1/fd": "", "proc/9/cgroup": "0::/\n", "proc/9/status": "PPid:\t1\n", "proc/9/fd/0": "-", "proc/9/environ": "NCCL_IB_DISABLE=1\x00",
-			"proc/1/fd/0": "-", "proc/20/cgroup": "0::/\n", "proc/20/status": "PPid:\t0\n", "proc/20/fd/0": "-", "proc/20/environ": "PROBE=1\x00"},
+		"a start script's": {files{"proc/1/fd": "", "proc/9/cgroup": "0::/\n", "proc/9/status": running + "PPid:\t1\n", "proc/9/fd/0": "-", "proc/9/environ": "NCCL_IB_DISABLE=1\x00",
+			"proc/1/fd/0": "-", "proc/20/cgroup": "0::/\n", "proc/20/status": running + "PPid:\t0\n", "proc/20/fd/0": "-", "proc/20/environ": "PROBE=1\x00"},
 			[]string{"settings failed: NCCL_IB_DISABLE", "use warning: no process has an HCA open"}},
+		"a zombie":       {files{"proc/9/cgroup": "0::/\n", "proc/9/status": "State:\tZ (zombie)\nPPid:\t1\n"}, nil},
 		"no cat":         {files{"bin/cat": ""}, []string{`settings failed: UCX_TLS="self"`, "settings untested"}},
 		"hidden process": {files{"proc/1/fd": ""}, []string{"use untested"}},
 	} {

@@ -15,6 +15,7 @@ const (
 	port     = hca + "ports/1/"
 	lib      = "usr/lib/x86_64-linux-gnu/"
 	devinfo  = "bin/ibv_devinfo"
+	running  = "State:\tS (sleeping)\n"
 	limitsOf = "Limit Soft Limit Hard Limit Units\nMax locked memory %s unlimited bytes\n"
 )
 
@@ -47,7 +48,7 @@ func soundContainer() files {
 		"proc/self/mounts":                          "shm /dev/shm tmpfs rw,size=65536k 0 0\ntmpfs /dev/shm tmpfs rw,size=8388608k 0 0\n",
 		"proc/1/cgroup":                             "0::/\n",
 		"proc/1/limits":                             fmt.Sprintf(limitsOf, "unlimited"),
-		"proc/1/status":                             "PPid:\t0\nCapEff:\t0000000000000000\n",
+		"proc/1/status":                             running + "PPid:\t0\nCapEff:\t0000000000000000\n",
 		"proc/1/comm":                               "train\n",
 		"proc/1/environ":                            "HOME=/\x00",
 		"proc/1/fd/3":                               "-> ../../../dev/infiniband/uverbs0",
@@ -129,10 +130,11 @@ func TestFindings(t *testing.T) {
 
 		"low memlock":    {files{"proc/1/limits": fmt.Sprintf(limitsOf, "8388608")}, own, "memlock failed: its program may lock 8Mi of memory"},
 		"a high memlock": {files{"proc/1/limits": fmt.Sprintf(limitsOf, "4294967296")}, own, ""},
-		"IPC_LOCK":       {files{"proc/1/limits": fmt.Sprintf(limitsOf, "65536"), "proc/1/status": "CapEff:\t0000000000004000\n"}, own, ""},
+		"IPC_LOCK":       {files{"proc/1/limits": fmt.Sprintf(limitsOf, "65536"), "proc/1/status": running + "CapEff:\t0000000000004000\n"}, own, ""},
 		"shared processes": {files{
 			"proc/1/cgroup": "0::/../pause\n",
 			"proc/7/fd/3":   "-> ../../../dev/infiniband/uverbs0", "proc/7/environ": "A=b\x00",
+			"proc/7/status": running, "proc/30/status": running, "proc/30/fd/0": "-",
 			"proc/7/cgroup": "0::/\n", "proc/7/limits": fmt.Sprintf(limitsOf, "16777216"),
 			"proc/30/cgroup": "0::/\n", "proc/30/limits": fmt.Sprintf(limitsOf, "65536"),
 		}, own, "memlock failed: its program may lock 16Mi"},

@@ -83,8 +83,14 @@ for process in "$root"/proc/[0-9]*; do
 	get "$process/cgroup"
 	pid=${process##*/}
 	[ "$value" = "$cgroup" ] && [ "$pid" != $$ ] || continue
+	state=Z
+	while read -r name value _; do
+		[ "$name" = State: ] && state=$value
+		[ "$name" = PPid: ] && parent=$value && break
+	done <"$process/status"
+	# A process that has ended shows nothing.
+	[ "$state" = Z ] && continue
 	[ "$pid" -le "${main:-$pid}" ] && main=$pid
-	while read -r name parent; do [ "$name" = PPid: ] && break; done <"$process/status"
 	[ "$parent" != 0 ] && [ "$pid" -gt "$newest" ] && newest=$pid
 	[ -r "$process/fd" ] || echo hidden-process
 	for fd in "$process"/fd/*; do
