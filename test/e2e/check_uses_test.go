@@ -129,7 +129,7 @@ func checkLooksIntoPods(c cluster) {
 	h.Equal(c.t, "a tenant's warnings", "", stderr)
 	h.Contains(c.t, stdout, "on rdma0")
 	c.checkSays("pod/sound -c no-share --as tenant", 2, "devices failed the container has no share")
-	c.checkSays("pod/lacking -c no-library --as tenant", 2, "libibverbs failed", "gid warning on port 1 of rxe0, NCCL and UCX take the node's GID", "settings untested", "shm warning")
+	c.checkSays("pod/lacking -c no-library --as tenant", 2, "libibverbs failed", "gid warning on port 1 of rxe0, NCCL and UCX take the node's GID", "settings ok", "shm warning")
 	c.checkSays("pod/lacking -c no-provider --as tenant", 2, "provider failed the image lacks the provider rxe", "ibv_devinfo failed")
 	c.checkSays("pod/holder --as tenant", 2, "memlock failed its program may lock 8Mi")
 	c.checkSays("pod/holder --as reader", 1, `you may not "create pods/exec -n default"`)

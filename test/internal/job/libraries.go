@@ -72,7 +72,7 @@ func (j *Job) MPI() (Traffic, error) {
 	const launch = `sh -c 'cd /tmp
 		printf "#!/bin/sh\nshift; echo \"\$*\" | nc %s %d\n" >agent; chmod +x agent
 		SHELL=/bin/sh mpirun --mca plm_ssh_agent /tmp/agent --mca plm_ssh_no_tree_spawn 1 --host %s,%s -np 2 \
-			-x UCX_LOG_LEVEL=info NPopenmpi -l 1024 -u 4096 -n 20 -p 0'`
+			-x UCX_LOG_LEVEL=info NPopenmpi -l 1024 -u 4096 -n 20 -p 0 2>&1'`
 	client := fmt.Sprintf(launch, j.Server.Status.PodIP, launchPort, j.Client.Spec.Hostname, j.Server.Spec.Hostname)
 	return j.onOwnGIDs(launchPort, fmt.Sprint("nc -l -p ", launchPort, " -e sh"), client)
 }
