@@ -106,11 +106,11 @@ func TestPrepare(t *testing.T) {
 	}
 	h.Equal(t, "failed calls", "1", d.Metric(`call_errors_total{method="NodePrepareResources"}`))
 
-	devices, err := inject(d.CDIDir, "shared.dra.rdma/dra=mad_rail0-adfecfe9")
+	spec, err := inject(d.CDIDir, "shared.dra.rdma/dra=mad_rail0-adfecfe9")
 	h.Must(t, err)
 	root := new(uint32(0))
 	h.Equal(t, "umad in a container of uid 1000",
-		oci.LinuxDevice{Path: "/dev/infiniband/umad1", Type: "c", Major: 231, Minor: 1, FileMode: new(fs.FileMode(0o600)), UID: root, GID: root}, devices[1])
+		oci.LinuxDevice{Path: "/dev/infiniband/umad1", Type: "c", Major: 231, Minor: 1, FileMode: new(fs.FileMode(0o600)), UID: root, GID: root}, spec.Linux.Devices[1])
 }
 
 // The scheduler's own allocator works on the driver's real slices and the chart's real classes.

@@ -5,9 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	oci "github.com/opencontainers/runtime-spec/specs-go"
 	corev1 "k8s.io/api/core/v1"
-	"tags.cncf.io/container-device-interface/pkg/cdi"
 
 	"github.com/rdma-shared/rdma-shared-driver/test/fakeapi"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
@@ -21,12 +19,8 @@ func configWith(keys string) string {
 
 // variablesOf returns those that a CDI name gives a container, or the error.
 func variablesOf(dir, name string) string {
-	cache, err := cdi.NewCache(cdi.WithSpecDirs(dir), cdi.WithAutoRefresh(false))
+	spec, err := inject(dir, name)
 	if err != nil {
-		return err.Error()
-	}
-	spec := &oci.Spec{Process: &oci.Process{}}
-	if _, err := cache.InjectDevices(spec, name); err != nil {
 		return err.Error()
 	}
 	return strings.Join(spec.Process.Env, " ")

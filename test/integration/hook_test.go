@@ -9,9 +9,7 @@ import (
 	"testing"
 
 	nriapi "github.com/containerd/nri/pkg/api"
-	oci "github.com/opencontainers/runtime-spec/specs-go"
 	appsv1 "k8s.io/api/apps/v1"
-	"tags.cncf.io/container-device-interface/pkg/cdi"
 
 	"github.com/rdma-shared/rdma-shared-driver/test/fakeapi"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
@@ -29,12 +27,8 @@ func hookedHost(t *testing.T, hcas int) *fakehost.Host {
 
 // hookOf returns the program and the arguments that a runtime would run for a CDI name, or the error.
 func hookOf(dir, name string) string {
-	cache, err := cdi.NewCache(cdi.WithSpecDirs(dir), cdi.WithAutoRefresh(false))
+	spec, err := inject(dir, name)
 	if err != nil {
-		return err.Error()
-	}
-	spec := &oci.Spec{Hooks: &oci.Hooks{}}
-	if _, err := cache.InjectDevices(spec, name); err != nil {
 		return err.Error()
 	}
 	var words []string

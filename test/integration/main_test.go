@@ -64,25 +64,25 @@ func run(t *testing.T, binary string, args ...string) (stdout, stderr string, st
 	return out.String(), errs.String(), cmd.ProcessState.ExitCode()
 }
 
-// inject resolves CDI names as a runtime does, for a container of uid 1000.
-func inject(dir string, names ...string) ([]oci.LinuxDevice, error) {
+// inject resolves CDI names as a runtime does, and returns the spec of a container of uid 1000.
+func inject(dir string, names ...string) (*oci.Spec, error) {
 	cache, err := cdi.NewCache(cdi.WithSpecDirs(dir), cdi.WithAutoRefresh(false))
 	if err != nil {
 		return nil, err
 	}
-	spec := &oci.Spec{Process: &oci.Process{User: oci.User{UID: 1000, GID: 1000}}, Linux: &oci.Linux{}}
+	spec := &oci.Spec{Process: &oci.Process{User: oci.User{UID: 1000, GID: 1000}}, Linux: &oci.Linux{}, Hooks: &oci.Hooks{}}
 	_, err = cache.InjectDevices(spec, names...)
-	return spec.Linux.Devices, err
+	return spec, err
 }
 
 // injected returns the sorted names of the nodes that CDI names give, or the error.
 func injected(dir string, names ...string) string {
-	devices, err := inject(dir, names...)
+	spec, err := inject(dir, names...)
 	if err != nil {
 		return err.Error()
 	}
 	var nodes []string
-	for _, device := range devices {
+	for _, device := range spec.Linux.Devices {
 		nodes = append(nodes, path.Base(device.Path))
 	}
 	slices.Sort(nodes)

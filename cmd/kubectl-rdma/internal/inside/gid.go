@@ -42,7 +42,7 @@ const (
 // NCCL 2.32 and UCX 1.22.
 func (p *Port) Choose(library Library, env Environment) *GID {
 	if index, isFixed := env.fixedIndex(string(library) + "_IB_GID_INDEX"); isFixed {
-		return p.first(func(gid *GID) bool { return gid.Index == index })
+		return p.gidAt(index)
 	}
 	if library == UCX {
 		return p.chooseAsUCX(env)
@@ -63,7 +63,7 @@ func (p *Port) chooseAsNCCL(env Environment) *GID {
 	return cmp.Or(
 		p.first(func(gid *GID) bool { return fits(gid) && gid.IsV2 == wantsV2 }),
 		p.first(func(gid *GID) bool { return fits(gid) && !wantsIPv6 }),
-		p.first(func(gid *GID) bool { return gid.Index == 0 }))
+		p.gidAt(0))
 }
 
 // chooseAsUCX prefers RoCE v2 to v1, and within each IPv4 to IPv6.
@@ -96,6 +96,11 @@ func (p *Port) JobGID(env Environment) *GID {
 // OwnGID returns the pod's first routable RoCE v2 GID, or nil.
 func (p *Port) OwnGID() *GID {
 	return p.first(func(gid *GID) bool { return gid.IsOwn && gid.IsV2 && gid.IsRoutable() })
+}
+
+// gidAt returns nil for an entry that is empty, or that the container cannot see.
+func (p *Port) gidAt(index int) *GID {
+	return p.first(func(gid *GID) bool { return gid.Index == index })
 }
 
 func (p *Port) first(fits func(*GID) bool) *GID {

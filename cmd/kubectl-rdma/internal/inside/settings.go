@@ -121,7 +121,7 @@ func judgeIndex(s *Survey, name, _ string) (Verdict, string) {
 			if !isFixed || !hca.isRoCE(port) {
 				continue
 			}
-			gid := port.first(func(gid *GID) bool { return gid.Index == index })
+			gid := port.gidAt(index)
 			if !gid.IsRoutable() {
 				return Failed, fmt.Sprintf("names a GID with no address, on port %d of %s", port.Number, hca.Name)
 			}
