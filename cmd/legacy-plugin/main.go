@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/cmd/internal/daemon"
 	"github.com/rdma-shared/rdma-shared-driver/cmd/internal/usage"
 	"github.com/rdma-shared/rdma-shared-driver/internal/kubeletdir"
@@ -27,6 +28,8 @@ func main() {
 		os.Exit(1)
 	}
 	p := &plugin{Command: daemon.NewCommand("legacy-plugin", true)}
+	// The original plugin gives every node of an HCA, and its configs must give the same here.
+	p.DefaultAccess = api.AccessFull
 	p.Flags.BoolVar(&p.plugins.UseCDI, "use-cdi", false, "inject the device nodes through CDI")
 	p.Flags.BoolVar(&p.plugins.ReportHealth, "report-health", false, "mark the devices of a pool that fails requireActive or minActiveHCAs as unhealthy")
 	p.Flags.BoolVar(&p.ShowVersion, "v", false, "print the version")

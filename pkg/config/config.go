@@ -46,12 +46,17 @@ func Read(path string) ([]byte, error) {
 }
 
 // Parse reads a config in JSON or YAML, which may stand in a Helm values file or among manifests.
-// Its error lists all mistakes, one a line, each starting with name.
+// Its error lists all mistakes, one a line, each starting with name. A pool with no access gets verbs.
 func Parse(name string, data []byte) (*File, error) {
+	return ParseWithDefaultAccess(name, data, api.AccessVerbs)
+}
+
+// ParseWithDefaultAccess is Parse for a front end whose pools have another access unless they name one.
+func ParseWithDefaultAccess(name string, data []byte, access api.Access) (*File, error) {
 	if len(data) > maxBytes {
 		return nil, fmt.Errorf("%s: the file is larger than the limit of 1 MiB; shorten long lists with globs", name)
 	}
-	return parseText(source{name: name}, data)
+	return parseText(source{name: name, defaultAccess: access}, data)
 }
 
 // source is a text that is being parsed.
@@ -60,11 +65,13 @@ type source struct {
 	name string
 	// embedded is set for a text that is a string in another. It cannot hold a third.
 	embedded bool
+	// defaultAccess is that of a pool which names none.
+	defaultAccess api.Access
 }
 
 // parseTree turns a YAML document into a config.
-func parseTree(name string, root *yaml.Node) (*File, error) {
-	r := &reader{name: name}
+func parseTree(src source, root *yaml.Node) (*File, error) {
+	r := &reader{source: src}
 	config := r.config(field{Node: root})
 	if len(r.errs) > 0 {
 		return nil, errors.Join(r.errs...)

@@ -46,7 +46,7 @@ configList:
 
 var clean = api.Config{PeriodicUpdateInterval: 300 * time.Second, Pools: []api.Pool{
 	{ResourcePrefix: "mellanox", ResourceName: "hca_a", RdmaHcaMax: 1000, Selectors: api.Selectors{api.IfNames: {"ib0", "ib1"}},
-		Access: api.AccessFull, RequireActive: api.RequireAny, MaxSharesPerRequest: 1},
+		Access: api.AccessVerbs, RequireActive: api.RequireAny, MaxSharesPerRequest: 1},
 	{ResourcePrefix: "rdma", ResourceName: "site-roce", RdmaHcaMax: 63,
 		Selectors: api.Selectors{api.Vendors: {"15b3"}, api.DeviceIDs: {"1017"}, api.LinkTypes: {"ether"}},
 		Access:    api.AccessVerbs, RequireActive: api.RequireAny, MaxSharesPerRequest: 1},
@@ -134,7 +134,7 @@ func TestSpellings(t *testing.T) {
 
 func TestDefaults(t *testing.T) {
 	want := api.Config{PeriodicUpdateInterval: time.Minute, Pools: []api.Pool{{ResourcePrefix: "rdma", ResourceName: "a",
-		Selectors: api.Selectors{}, Access: api.AccessFull, RequireActive: api.RequireAny, MaxSharesPerRequest: 1}}}
+		Selectors: api.Selectors{}, Access: api.AccessVerbs, RequireActive: api.RequireAny, MaxSharesPerRequest: 1}}}
 	if diff := cmp.Diff(want, parse(t, pool(`resourcePrefix: ""`)).Config); diff != "" {
 		t.Error(diff)
 	}
@@ -204,7 +204,7 @@ func TestErrors(t *testing.T) {
 		pool("devices: [ib0], rdmaDevices: [mlx5_0]"):                             "under a pool's selectors",
 		pool("selectors: {vendors: [15b3], pciAddress: [x]}"):                     `did you mean "pciAddresses"?`,
 		pool("selectors: {vendors: [15b3], access: verbs}"):                       "beside a pool's resourceName",
-		"configList:\n- resourceName: a\n  devices: [ib0]\n  x:\n\taccess: verbs": "line 5: the indentation has a tab, and its width matters",
+		"configList:\n- resourceName: a\n  devices: [ib0]\n  x:\n\taccess: mad": "line 5: the indentation has a tab, and its width matters",
 	} {
 		if _, err := config.Parse("c", []byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s\ngot  %v\nwant %s", text, err, want)

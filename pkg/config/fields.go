@@ -60,7 +60,7 @@ func (f field) describe() string {
 
 // reader takes typed values out of the document, and collects what is wrong with them.
 type reader struct {
-	name     string
+	source
 	errs     []error
 	warnings []problem.Problem
 	// ranges are the different entries of network.addresses so far, of all pools.

@@ -61,7 +61,7 @@ func (r *reader) poolValues(keys map[string]field) api.Pool {
 		MinActiveHCAs:       r.integer(keys["minActiveHCAs"], 0, 0, maxActiveHCAs),
 		MinRate:             r.limit(keys["minRate"], maxGigabits),
 		MaxFlaps:            r.maxFlaps(keys["maxFlaps"]),
-		Access:              choice(r, keys["access"], api.AccessFull, api.AccessLevels()...),
+		Access:              choice(r, keys["access"], r.defaultAccess, api.AccessLevels()...),
 		RequireActive:       choice(r, keys["requireActive"], api.RequireAny, api.RequireNone, api.RequireAny, api.RequireAll),
 		MaxSharesPerRequest: r.integer(keys[maxSharesKey], 1, 1, 8),
 		PerHCA:              r.boolean(keys["perHCA"]),

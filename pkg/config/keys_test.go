@@ -101,9 +101,10 @@ var poolKeys = []key{
 		value: value{schema: whole(0, 0, api.HighestMaxFlaps).schema},
 	},
 	{
-		name:  "access",
-		doc:   "`verbs`: `uverbs*` and `rdma_cm`. `mad`: also `umad*`. `full`: also `issm*`. See [security](security.md).",
-		value: word(api.AccessFull, api.AccessLevels()),
+		name: "access",
+		doc: "`verbs`: `uverbs*` and `rdma_cm`. `mad`: also `umad*`. `full`: also `issm*`. " +
+			"The legacy plugin's default is `full`. See [security](security.md).",
+		value: word(api.AccessVerbs, api.AccessLevels()),
 	},
 	{
 		name: "requireActive",

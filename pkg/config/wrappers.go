@@ -88,7 +88,7 @@ func parseDocuments(src source, documents []*yaml.Node) (*File, error) {
 	case leavesPoolsToChart(found[0]):
 		return nil, fmt.Errorf("%s: %w", src.name, ErrChartDefault)
 	default:
-		return parseTree(src.name, found[0].Node)
+		return parseTree(src, found[0].Node)
 	}
 }
 
@@ -139,11 +139,11 @@ func parseEmbedded(outer source, text field) (*File, error) {
 	}
 	if text.Style&yaml.LiteralStyle == 0 {
 		// The string's lines are not the file's, so a message needs the numbers of both.
-		return parseText(source{name: place, embedded: true}, []byte(text.Value))
+		return parseText(source{name: place, embedded: true, defaultAccess: outer.defaultAccess}, []byte(text.Value))
 	}
 	// A block after "|" has the file's own lines. With empty lines in front, it has their numbers too.
 	lines := strings.Repeat("\n", text.Line) + strings.TrimPrefix(text.Value, "\ufeff")
-	return parseText(source{name: outer.name, embedded: true}, []byte(lines))
+	return parseText(source{name: outer.name, embedded: true, defaultAccess: outer.defaultAccess}, []byte(lines))
 }
 
 // leavesPoolsToChart reports whether root is a values file to which Helm would add the chart's configList.

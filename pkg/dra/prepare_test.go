@@ -14,15 +14,15 @@ import (
 func TestWhichAllocatedDevicesArePrepared(t *testing.T) {
 	for _, test := range []struct{ keys, cordon, device, want string }{
 		// A claim outlives a change of the layout or of the pool's size.
-		{"rdmaHcaMax: 1", "", "shared-7", "dra=full_POOL"},
-		{"rdmaHcaMax: 1", "", "slot-127", "dra=full_POOL"},
+		{"rdmaHcaMax: 1", "", "shared-7", "dra=verbs_POOL"},
+		{"rdmaHcaMax: 1", "", "slot-127", "dra=verbs_POOL"},
 		{"rdmaHcaMax: 1", "", "shared-8", `has no device "shared-8"`},
 		{"rdmaHcaMax: 1", "", "slot-01", `has no device "slot-01"`},
 		{"rdmaHcaMax: 1", "", firstHCA, "has no device"},
 		{"rdmaHcaMax: 1", "ib0,ib1", "shared-0", "pool rdma/a is empty"},
 		{"rdmaHcaMax: 1, access: verbs", "", "shared-0", "dra=verbs_POOL"},
-		{"rdmaHcaMax: 1, perHCA: true", "", secondHCA, "dra=full_POOL_" + secondHCA},
-		{"rdmaHcaMax: 1, perHCA: true", "ib0", firstHCA, "dra=full_POOL_" + firstHCA},
+		{"rdmaHcaMax: 1, perHCA: true", "", secondHCA, "dra=verbs_POOL_" + secondHCA},
+		{"rdmaHcaMax: 1, perHCA: true", "ib0", firstHCA, "dra=verbs_POOL_" + firstHCA},
 		{"rdmaHcaMax: 1, perHCA: true, devices: [ib1]", "", firstHCA, "has no device"},
 	} {
 		state := stateOf(t, test.keys, test.cordon)

@@ -73,7 +73,7 @@ func collectProblems(s sample, r *report.Report) {
 		counts[p.Reason]++
 	}
 	for reason, count := range counts {
-		s.with("reason", reason).send("problems", "Problems that hold now. /status has their messages.", count)
+		s.with("reason", reason).send("problems", "Problems that hold now. kubectl rdma inspect has their messages.", count)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
+	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
 	"github.com/rdma-shared/rdma-shared-driver/internal/watch"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/config"
@@ -26,7 +27,8 @@ const (
 
 // configSource follows the config file, and keeps the last good config. It belongs to one goroutine.
 type configSource struct {
-	path string
+	path          string
+	defaultAccess api.Access
 	// hasNode says whether the Node is followed, as a nodeSelector needs.
 	hasNode bool
 	// settled fires when a changed file should be looked at again.
@@ -69,7 +71,7 @@ func (s *configSource) parse(r reading) (*config.File, error) {
 	if r.err != nil {
 		return nil, r.err
 	}
-	file, err := config.Parse(s.path, r.text)
+	file, err := config.ParseWithDefaultAccess(s.path, r.text, s.defaultAccess)
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/internal/node"
 	"github.com/rdma-shared/rdma-shared-driver/internal/watch"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
@@ -34,6 +36,8 @@ var (
 type Loop struct {
 	ConfigFile string
 	HostRoot   string
+	// DefaultAccess is that of a pool which names none. If it is empty, that is verbs.
+	DefaultAccess api.Access
 	// Node, if set, gives the labels and the cordon. Without it, a config with a nodeSelector is rejected.
 	Node *node.Source
 	// Reload asks for the config and the host to be read at once.
@@ -151,6 +155,7 @@ func (l *Loop) follow(ctx context.Context, configEvents, hostEvents watch.Prompt
 // start applies the first state. There is no last good config or scan yet, so any failure is final.
 func (l *Loop) start(ctx context.Context) error {
 	l.config.path = l.ConfigFile
+	l.config.defaultAccess = cmp.Or(l.DefaultAccess, api.AccessVerbs)
 	l.config.hasNode = l.Node != nil
 	l.host.root = l.HostRoot
 	l.host.flaps.read = func(hca *host.HCA, port host.Port) map[string]uint64 { return host.LinkDowns(l.HostRoot, hca, port) }

@@ -25,7 +25,7 @@ func resolve(t *testing.T, h *fakehost.Host, keys string) *pool.State {
 	if !strings.Contains(keys, "rdmaHcaMax") {
 		keys = "rdmaHcaMax: 63, " + keys
 	}
-	file, err := config.Parse("c", []byte("configList: [{resourceName: a, "+keys+"}]"))
+	file, err := config.ParseWithDefaultAccess("c", []byte("configList: [{resourceName: a, "+keys+"}]"), api.AccessFull)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -64,3 +64,17 @@ func TestAdmissionPolicy(t *testing.T) {
 	_, err := c.Kubectl("delete", "resourceslice", "test", ofPod)
 	h.Contains(t, fmt.Sprint(err), otherNode)
 }
+
+func TestTheChartsOwnPoolGivesOnlyVerbs(t *testing.T) {
+	c := start(t)
+	for _, mode := range []string{"dra", "both", "legacy"} {
+		c.install("--set", "mode="+mode)
+		if mode != "dra" {
+			c.allocatable("rdma/hca", "63")
+		}
+		c.create(limitsPod(mode, "rdma/hca: 1"))
+		c.ready(mode)
+		c.has(mode, verbs, "rxe0", "rxe1", "rxe2")
+		c.deletePods(mode)
+	}
+}

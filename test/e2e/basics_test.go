@@ -21,14 +21,27 @@ func (c cluster) tryNotes(notes string) {
 	c.deletePods("rdma-try")
 }
 
+// portHidesTheReport asks the node's port from a pod, at the address of the pod's gateway.
+func (c cluster) portHidesTheReport(pod string) {
+	c.t.Helper()
+	get := func(route string) string {
+		return c.must(c.Exec(pod, "wget -qO- http://10.88.0.1:9410"+route+" 2>&1; true"))
+	}
+	h.Contains(c.t, get("/metrics"), `rdma_shared_pool_shares{pool="mellanox/hca_a"} 1000`)
+	h.Equal(c.t, "/readyz", "ok", get("/readyz"))
+	h.Equal(c.t, "/status", "wget: server returned error: HTTP/1.1 404 Not Found", get("/status"))
+}
+
 func TestDRA(t *testing.T) {
 	c := start(t)
 	notes := c.install(values("quickstart")...)
 	c.create(limitsPod("nothing", ""))
 	c.apply("quickstart/pods.yaml", "claim", "limits", "nothing")
-	c.has("claim", full, "rxe0", "rxe1")
-	c.has("limits", full, "rxe0", "rxe1")
+	c.has("claim", verbs, "rxe0", "rxe1")
+	c.has("limits", verbs, "rxe0", "rxe1")
+	h.Equal(t, "the pod's user", "0", c.must(c.Exec("claim", "id -u")))
 	c.traffic("claim", "limits")
+	c.portHidesTheReport("nothing")
 	h.Equal(t, "a pod that asks for nothing", "absent", c.must(c.Exec("nothing", "test -e /dev/infiniband || echo absent")))
 	c.tryNotes(notes)
 	h.Contains(t, c.must(c.inDriver(draSet, "kubelet-plugin", "inspect")), "Pool mellanox/hca_a: 1000 shares", "- rxe2: ifNames wants ib0, ib1, found ib2")
@@ -62,7 +75,9 @@ func TestTheFourthPodWaits(t *testing.T) {
 			c := start(t)
 			c.install(values("quickstart", setting, "config.configList[0].rdmaHcaMax=3")...)
 			pod := func(name string) string { return claimPod(name, "hca-a.mellanox", "") }
+			kinds := verbs
 			if setting == "mode=legacy" {
+				kinds = full
 				pod = func(name string) string { return limitsPod(name, hcaA+": 1") }
 			}
 			for i := range 3 { // One at a time, since a burst that just fills a pool can wait for the scheduler's retry.
@@ -74,7 +89,7 @@ func TestTheFourthPodWaits(t *testing.T) {
 			c.pending("fourth")
 			c.deletePods("pod-1")
 			c.ready("fourth")
-			c.has("fourth", full, "rxe0", "rxe1")
+			c.has("fourth", kinds, "rxe0", "rxe1")
 		})
 	}
 }
@@ -84,9 +99,9 @@ func TestSharedClaims(t *testing.T) {
 	c.install(values("shared-claim")...)
 	c.apply("shared-claim/pods.yaml", "two-containers", "second-pod", "two-pools")
 	for _, target := range []string{"two-containers/first", "two-containers/second", "second-pod"} {
-		c.has(target, full, "rxe0")
+		c.has(target, verbs, "rxe0")
 	}
-	c.has("two-pools", full, "rxe0", "rxe2")
+	c.has("two-pools", verbs, "rxe0", "rxe2")
 }
 
 func TestManyShares(t *testing.T) {
@@ -95,8 +110,8 @@ func TestManyShares(t *testing.T) {
 	c.create(limitsPod("three-of-one-device", "rdma/whole: 3"))
 	c.pending("three-of-one-device")
 	c.apply("many-shares/pods.yaml", "three-shares", "limits-two")
-	c.has("three-shares", full, "rxe0")
-	c.has("limits-two", full, "rxe1")
+	c.has("three-shares", verbs, "rxe0")
+	c.has("limits-two", verbs, "rxe1")
 	c.create(claimPod("two-more", `whole.rdma, capacity: {requests: {shares: "2"}}`, ""))
 	c.pending("two-more")
 	c.create(claimPod("the-last", "whole.rdma", ""))
@@ -110,5 +125,5 @@ func TestAwkwardPoolNames(t *testing.T) {
 	c.create(limitsPod("limits", "a.example.com/"+name+": 1"), claimPod("claim", "9a-b-"+name[5:]+".a.example.com", ""))
 	c.ready("limits", "claim")
 	c.has("limits", full, "rxe0", "rxe1", "rxe2")
-	c.has("claim", full, "rxe0", "rxe1", "rxe2")
+	c.has("claim", verbs, "rxe0", "rxe1", "rxe2")
 }

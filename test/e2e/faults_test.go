@@ -24,15 +24,25 @@ func (c cluster) driverStatus(field string) string {
 // newPodsRun checks that new pods of both kinds get the pool.
 func (c cluster) newPodsRun() {
 	c.t.Helper()
-	c.create(claimPod("new-claim", "hca-a.mellanox", ""), limitsPod("new-limits", hcaA+": 1"))
-	c.finishNewPods()
+	c.createNewPods()
+	c.finishNewPods(verbs)
 }
 
-func (c cluster) finishNewPods() {
+func (c cluster) createNewPods() {
+	c.t.Helper()
+	c.create(claimPod("new-claim", "hca-a.mellanox", ""), limitsPod("new-limits", hcaA+": 1"))
+}
+
+// finishNewPods takes the kinds of node that the DRA driver gives by default.
+func (c cluster) finishNewPods(ofDRA string) {
 	c.t.Helper()
 	c.ready("new-claim", "new-limits")
-	c.has("new-claim", full, "rxe0", "rxe1")
-	c.has("new-limits", full, "rxe0", "rxe1")
+	c.has("new-claim", ofDRA, "rxe0", "rxe1")
+	ofLimits := ofDRA
+	if c.pod("new-limits").Status.ExtendedResourceClaimStatus == nil {
+		ofLimits = full
+	}
+	c.has("new-limits", ofLimits, "rxe0", "rxe1")
 	c.kubectl("delete", "pod/new-claim", "pod/new-limits", "resourceclaimtemplate/new-claim")
 }
 
@@ -57,7 +67,7 @@ func TestFaults(t *testing.T) {
 			if after := c.containers("claim", "limits"); !restarts {
 				h.Equal(c.t, "containers", before, after)
 			}
-			c.has("claim", full, "rxe0", "rxe1")
+			c.has("claim", verbs, "rxe0", "rxe1")
 			c.has("limits", full, "rxe0", "rxe1")
 		})
 	}
@@ -75,9 +85,9 @@ func TestFaults(t *testing.T) {
 		time.Sleep(45 * time.Second)
 		h.Equal(c.t, "slices, which the kubelet deletes after 30 s", "", c.kubectl("get", "resourceslices", "-o", "name"))
 		h.Equal(c.t, "containers", before, c.containers("claim", "limits"))
-		for _, pod := range []string{"claim", "limits"} {
+		for pod, kinds := range map[string]string{"claim": verbs, "limits": full} {
 			c.restartContainer(pod)
-			c.has(pod, full, "rxe0", "rxe1")
+			c.has(pod, kinds, "rxe0", "rxe1")
 		}
 		c.install(settings()...)
 	})
@@ -106,7 +116,7 @@ func TestFaults(t *testing.T) {
 		c.pending("new-claim")
 		c.pending("new-limits")
 		c.guest("ip link set ib0 up; ip link set ib1 up")
-		c.finishNewPods()
+		c.finishNewPods(verbs)
 	})
 	fault("HCAs removed, and added in another order", true, func(c cluster) {
 		c.guest("for n in 0 1 2; do rdma link delete rxe$n; done")
@@ -134,8 +144,8 @@ func TestReboot(t *testing.T) {
 		}
 		return nil
 	})
-	c.has("claim", full, "rxe0", "rxe1")
-	c.has("limits", full, "rxe0", "rxe1")
+	c.has("claim", verbs, "rxe0", "rxe1")
+	c.has("limits", verbs, "rxe0", "rxe1")
 	c.traffic("claim", "limits")
 }
 

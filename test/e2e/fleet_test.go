@@ -29,8 +29,9 @@ func (f fleet) label(node, group string) {
 
 // get returns a route of the driver on a node. It needs no API server.
 func (f fleet) get(node, route string) (string, error) {
-	port := map[string]string{"dra": "9410", "legacy": "9411"}[f.mode]
-	return f.OnNode(node, "wget -qO- http://127.0.0.1:"+port+route+" | grep -v port_counter | tr -s ' \n' ' '; echo")
+	binary := map[string]string{"dra": "kubelet-plugin", "legacy": "legacy-plugin"}[f.mode]
+	return f.OnNode(node, "root=/proc/$(pidof -s "+binary+")/root; $root/bin/rdma-probe --socket $root/run/rdma-shared-driver/probe.sock "+route+
+		" | grep -v port_counter | tr -s ' \n' ' '; echo")
 }
 
 func (f fleet) waitForStatus(node, want string) {
@@ -106,8 +107,8 @@ func oneNameForTwoGroups(f fleet) {
 	f.offers("node-2", "63")
 	f.run("one", "node-1")
 	f.run("two", "node-2")
-	f.has("one", full, "rxe0", "rxe1")
-	f.has("two", full, "rxe0", "rxe2")
+	f.has("one", defaultIn(f.mode), "rxe0", "rxe1")
+	f.has("two", defaultIn(f.mode), "rxe0", "rxe2")
 }
 
 func cordonAndBack(f fleet) {
@@ -115,8 +116,8 @@ func cordonAndBack(f fleet) {
 	f.kubectl("annotate", "node", "node-2", api.Cordon+"=rxe0")
 	f.waitForStatus("node-2", `"selector": "cordon"`)
 	f.run("during", "node-2")
-	f.has("during", full, "rxe2")
-	f.has("two", full, "rxe0", "rxe2")
+	f.has("during", defaultIn(f.mode), "rxe2")
+	f.has("two", defaultIn(f.mode), "rxe0", "rxe2")
 	h.Contains(f.t, f.must(f.WriteBandwidth("one", "two")), "BW average")
 
 	if f.mode == "dra" {
@@ -124,14 +125,14 @@ func cordonAndBack(f fleet) {
 		f.waitForKubectl(api.Cordon, "get", "resourceslices", "-o", "yaml")
 		f.create(claimPod("rail", "rails.rdma", ""))
 		f.ready("rail")
-		f.has("rail", full, "rxe1")
+		f.has("rail", verbs, "rxe1")
 	}
 
 	f.kubectl("annotate", "nodes", "--all", api.Cordon+"-")
 	f.waitForStatus("node-2", `"hcas": [ "rxe0", "rxe2" ]`)
 	f.offers("node-1", "1k")
 	f.run("after", "node-2")
-	f.has("after", full, "rxe0", "rxe2")
+	f.has("after", defaultIn(f.mode), "rxe0", "rxe2")
 	f.deletePods("during", "after")
 }
 
@@ -156,8 +157,8 @@ func changedLabel(f fleet) {
 	f.offers("node-1", "63")
 	f.run("moved", "node-1")
 	h.Equal(f.t, "the node", "node-1", f.pod("moved").Spec.NodeName)
-	f.has("moved", full, "rxe0", "rxe2")
-	f.has("one", full, "rxe0", "rxe1")
+	f.has("moved", defaultIn(f.mode), "rxe0", "rxe2")
+	f.has("one", defaultIn(f.mode), "rxe0", "rxe1")
 	h.Equal(f.t, "the running container", running, f.containers("one"))
 	h.Equal(f.t, "the drivers' containers", drivers, f.driverStatus("containerID"))
 }
@@ -186,7 +187,7 @@ func startWithoutTheAPIServer(f fleet) {
 	f.waitFor("ok", func() (string, error) { return f.get("node-1", "/readyz") })
 	f.waitForKubectl("1 true", "get", "pod", "moved", "-o", "jsonpath={.status.containerStatuses[0].restartCount} {.status.containerStatuses[0].ready}")
 	f.offers("node-1", "63")
-	f.has("moved", full, "rxe0", "rxe2")
+	f.has("moved", defaultIn(f.mode), "rxe0", "rxe2")
 	h.Equal(f.t, "the versions of the slices", slicesBefore, slices())
 }
 

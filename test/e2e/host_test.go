@@ -25,13 +25,13 @@ func TestBondsAndVLANs(t *testing.T) {
 	// Only link events tell the driver of the VLAN on ib1.
 	c.guest("modprobe 8021q; modprobe bonding max_bonds=0; ip link add link ib1 name ib1.9 type vlan id 9")
 	c.ready("vlan")
-	c.has("vlan", full, "rxe1")
+	c.has("vlan", verbs, "rxe1")
 	c.guest(`ip link add bond0 type bond mode active-backup
 		ip link set spare0 master bond0; ip link set spare1 master bond0; ip link set bond0 up
 		ip link add link bond0 name bond0.7 type vlan id 7
 		rdma link add rxe3 type rxe netdev spare0; rdma link add rxe4 type rxe netdev bond0`)
 	c.ready("stacked")
-	c.has("stacked", full, "rxe3", "rxe4")
+	c.has("stacked", verbs, "rxe3", "rxe4")
 
 	// A capture of the real sysfs replays to what the driver sees.
 	var live struct{ HCAs []host.HCA }

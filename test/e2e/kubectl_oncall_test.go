@@ -47,7 +47,7 @@ func TestOnCall(t *testing.T) {
 		run  func(cluster)
 	}{
 		{"the last release", func(c cluster) {
-			c.rdmaExits(1, "plan -f "+values, "localhost the driver there is of an earlier release", "as they are: 0")
+			c.rdmaExits(0, "plan -f "+values, "rdma/pair localhost settings access for claims from full to verbs", "as they are: 0")
 			c.rdmaExits(0, "cordon localhost rxe2 --reason=cable")
 			c.waitForRDMA("- rxe2: it is cordoned", "inspect localhost")
 			c.install("-f", values)
@@ -84,7 +84,7 @@ func drainOneHCA(c cluster) {
 	time.Sleep(time.Second)
 	c.create(claimPod("late", "pair.rdma", ""))
 	c.ready("late")
-	c.has("late", full, "rxe1")
+	c.has("late", verbs, "rxe1")
 	h.Equal(c.t, "the holders", "POD POOL SHARES NODE HCAS early rdma/pair 1 localhost rxe0,rxe1 job-0 rdma/pair 1 localhost rxe0,rxe1 on-rxe0 rdma/rails 1 localhost rxe0",
 		c.must(c.rdma("pods --hca ib0")))
 

@@ -133,6 +133,6 @@ func TestALargeLimitBesideEightPods(t *testing.T) {
 	c.ready(pods...)
 	c.create(limitsPod("large", "rdma/hca: 8"), limitsPod("most", "rdma/hca: 32"))
 	c.ready("large")
-	c.has("large", full, "rxe0", "rxe1", "rxe2")
+	c.has("large", verbs, "rxe0", "rxe1", "rxe2")
 	c.pending("most")
 }

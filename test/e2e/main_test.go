@@ -213,6 +213,14 @@ func (c cluster) has(target, kinds string, hcas ...string) {
 // The kinds of node at each level of access.
 const verbs, mad, full = "uverbs", "uverbs umad", "uverbs umad issm"
 
+// defaultIn returns the kinds of node that a limits pod gets from a user's pool with no access.
+func defaultIn(mode string) string {
+	if mode == "dra" {
+		return verbs
+	}
+	return full
+}
+
 func (c cluster) traffic(server, client string) {
 	c.t.Helper()
 	h.Contains(c.t, c.must(c.Rping(server, client)), "rdma-ping-2")

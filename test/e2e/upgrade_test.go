@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"testing"
 
@@ -23,6 +24,14 @@ func (c cluster) installReleased(args ...string) {
 	chart := checkout.Cached("release/source/deployments/helm/rdma-shared-driver")
 	c.must(c.Helm(slices.Concat([]string{"install", lab.Release, chart, "--set", "image.tag=released"}, labSettings, args)...))
 	h.Must(c.t, c.WaitForDriver())
+}
+
+// valuesOfRelease returns a file with the values that the release was installed with.
+func (c cluster) valuesOfRelease() string {
+	c.t.Helper()
+	file := c.t.TempDir() + "/values.yaml"
+	h.Must(c.t, os.WriteFile(file, []byte(c.must(c.Helm("get", "values", lab.Release, "-o", "yaml"))), 0o644))
+	return file
 }
 
 // startContainersDuring runs a change, and starts containers with a share from each binary until the driver's pods have
@@ -72,7 +81,8 @@ func TestUpgradeAndRollback(t *testing.T) {
 	c.apply("quickstart/pods.yaml", "claim", "limits")
 	c.create(claimOf("rail", "rail.rdma"), podWithClaim("rail", "rail", ""))
 
-	change := func(name, tag, views string, run func(cluster)) {
+	// running is what the claim's container has from before the change, and ofDRA what the DRA driver gives after it.
+	change := func(name, tag, views, running, ofDRA string, run func(cluster)) {
 		c.step(name, func(c cluster) {
 			before := c.containers("claim", "limits", "rail")
 			run(c)
@@ -81,22 +91,26 @@ func TestUpgradeAndRollback(t *testing.T) {
 			image := "localhost/rdma-shared-driver:" + tag
 			h.Equal(c.t, "the drivers' images", image+" "+image, c.driverStatus("image"))
 			h.Equal(c.t, "containers", before, c.containers("claim", "limits", "rail"))
-			for _, pod := range []string{"claim", "limits"} {
-				c.has(pod, full, "rxe0", "rxe1")
-				c.restartContainer(pod)
-				c.has(pod, full, "rxe0", "rxe1")
-			}
+			c.has("claim", running, "rxe0", "rxe1")
+			c.restartContainer("claim")
+			c.has("claim", ofDRA, "rxe0", "rxe1")
+			c.has("limits", full, "rxe0", "rxe1")
+			c.restartContainer("limits")
+			c.has("limits", full, "rxe0", "rxe1")
 			c.restartContainer("rail")
 			h.Equal(c.t, "the interface from the release", "rdma0=198.18.64.16/20", c.firstInterfaces("rail"))
 			h.Equal(c.t, "its views of GIDs", views, c.must(c.Exec("rail", "grep -c rdma-gid-view /proc/mounts || true")))
-			c.newPodsRun()
+			c.createNewPods()
+			c.finishNewPods(ofDRA)
 		})
 	}
-	change("the release", "released", "0", func(cluster) {})
-	change("upgraded", "0.0.0-dev", "1", func(c cluster) {
+	change("the release", "released", "0", full, full, func(c cluster) {
+		c.rdmaExits(0, "plan -f "+c.valuesOfRelease(), "mellanox/hca_a localhost settings access for claims from full to verbs: containers lose umad and issm")
+	})
+	change("upgraded", "0.0.0-dev", "1", full, verbs, func(c cluster) {
 		c.startContainersDuring("up", func() { c.must(c.Install(settings...)) })
 	})
-	change("rolled back", "released", "0", func(c cluster) {
+	change("rolled back", "released", "0", verbs, full, func(c cluster) {
 		c.startContainersDuring("back", func() { c.must(c.Helm("rollback", lab.Release, "1")) })
 	})
 	c.traffic("claim", "limits")

@@ -23,9 +23,9 @@ func TestAlignment(t *testing.T) {
 		gpu, device, _ := strings.Cut(c.kubectl("get", "resourceclaim", claim, "-o", "jsonpath={.status.allocation.devices.results[*].device}"), " ")
 		want, hca, _ := strings.Cut(beside[gpu], " ")
 		h.Equal(t, "the device beside "+gpu, want, device)
-		c.has(pod, full, hca)
+		c.has(pod, verbs, hca)
 	}
-	c.has("two-hcas", full, "rxe0", "rxe1")
+	c.has("two-hcas", verbs, "rxe0", "rxe1")
 	h.Equal(t, "NUMA nodes", "0 1", c.kubectl("get", "resourceslices", "-o", `jsonpath={.items[*].spec.devices[*].attributes.resource\.kubernetes\.io/numaNode.int}`))
 }
 
@@ -47,7 +47,7 @@ func TestKubernetes134(t *testing.T) {
 		return c.Kubectl("get", "resourceslices", "-o", `jsonpath=<{.items[*].spec.devices[*].name}>`)
 	}
 	h.Equal(t, "slots", 128, strings.Count(c.must(slots()), "slot-"))
-	c.has("claim", full, "rxe0", "rxe1")
+	c.has("claim", verbs, "rxe0", "rxe1")
 	c.has("limits", full, "rxe0", "rxe1")
 	c.traffic("claim", "limits")
 

@@ -62,7 +62,7 @@ func TestHCAsRenumberedUnderAReadOnlyCDIDirectory(t *testing.T) {
 	c.pending("new-claim")
 	c.pending("new-limits")
 	c.guest("mount -o remount,rw /run/cdi")
-	c.finishNewPods()
+	c.finishNewPods(verbs)
 }
 
 func TestASecondRelease(t *testing.T) {
@@ -83,7 +83,7 @@ func TestASecondRelease(t *testing.T) {
 	h.Must(t, c.WaitForDriver())
 	c.create(limitsPod("of-second", "rdma/hca: 1"))
 	c.ready("of-second")
-	c.has("of-second", full, "rxe0", "rxe1", "rxe2")
+	c.has("of-second", verbs, "rxe0", "rxe1", "rxe2")
 }
 
 // Each upgrade starts as soon as the one before is done. With minReadySeconds, the DaemonSet controller still has

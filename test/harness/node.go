@@ -2,8 +2,10 @@
 package harness
 
 import (
+	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/netip"
 	"os"
@@ -64,6 +66,8 @@ type Process struct {
 	*exec.Cmd
 	t       testing.TB
 	LogFile string
+	// probeSocket is the process's own, since two processes of a node can overlap.
+	probeSocket string
 }
 
 // Start runs a binary on the node.
@@ -71,8 +75,13 @@ func (n *Node) Start(binary string, args ...string) *Process {
 	log, err := os.CreateTemp(filepath.Dir(n.CDIDir), "log")
 	Must(n.t, err)
 	defer log.Close()
-	p := &Process{t: n.t, LogFile: log.Name(), Cmd: exec.Command(binary, append([]string{"--config-file", n.ConfigFile, "--host-root", n.Host.Root,
-		"--kubelet-root-dir", n.Kubelet.Root, "--cdi-dir", n.CDIDir, "--http-address", "127.0.0.1:0"}, args...)...)}
+	// The path of a test's own directory can be too long for a socket.
+	socketDir, err := os.MkdirTemp("", "probe")
+	Must(n.t, err)
+	n.t.Cleanup(func() { os.RemoveAll(socketDir) })
+	p := &Process{t: n.t, LogFile: log.Name(), probeSocket: socketDir + "/probe.sock"}
+	p.Cmd = exec.Command(binary, append([]string{"--config-file", n.ConfigFile, "--host-root", n.Host.Root, "--kubelet-root-dir", n.Kubelet.Root,
+		"--cdi-dir", n.CDIDir, "--http-address", "127.0.0.1:0", "--probe-socket", p.probeSocket}, args...)...)
 	p.Stdout = log
 	p.Stderr = log
 	p.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
@@ -117,9 +126,27 @@ func (p *Process) Address() string {
 	return regexp.MustCompile(`127\.0\.0\.1:\d+`).FindString(p.Log())
 }
 
-// Get returns the status code and body of a route.
+// Get returns the status code and body of a route on the host's port.
 func (p *Process) Get(route string) (int, string) {
-	response, err := http.Get("http://" + p.Address() + route)
+	return p.get(http.DefaultClient, "http://"+p.Address()+route)
+}
+
+// Probe returns the status code and body of a route on the probe socket.
+func (p *Process) Probe(route string) (int, string) {
+	var conn net.Conn
+	Eventually(p.t, "a connection to the probe socket", nil, func() (err error) {
+		conn, err = net.Dial("unix", p.probeSocket)
+		return err
+	})
+	transport := &http.Transport{
+		DialContext:       func(context.Context, string, string) (net.Conn, error) { return conn, nil },
+		DisableKeepAlives: true,
+	}
+	return p.get(&http.Client{Transport: transport}, "http://driver"+route)
+}
+
+func (p *Process) get(client *http.Client, url string) (int, string) {
+	response, err := client.Get(url)
 	Must(p.t, err)
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)

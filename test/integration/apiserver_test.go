@@ -93,7 +93,7 @@ func TestAFailedReadOfAClaimEndsReadiness(t *testing.T) {
 			if err == nil {
 				t.Fatal("Prepare worked")
 			}
-			status, body := d.Get("/readyz")
+			status, body := d.Probe("/readyz")
 			h.Equal(t, "/readyz", 503, status)
 			h.Contains(t, body, "get a ResourceClaim", want)
 
@@ -140,7 +140,7 @@ func TestNothingCountsAsOfferedBeforeItIsPublished(t *testing.T) {
 	d := startDRA(t, fakehost.IB(t, 1), fakeapi.Options{Down: true}, h.Rails(2, 5))
 	d.WaitForLog("Registered with the kubelet")
 	h.Equal(t, "pool_shares", "0", d.Metric(`pool_shares{pool="rdma/rail0"}`))
-	_, status := d.Get("/status")
+	_, status := d.Probe("/status")
 	h.Contains(t, status, `"pending": true`)
 	d.api.SetDown(false)
 	h.Eventually(t, "pool_shares", "5", func() string { return d.Metric(`pool_shares{pool="rdma/rail0"}`) })

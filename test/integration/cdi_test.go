@@ -16,7 +16,11 @@ import (
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
 )
 
-const firstHCA = "issm0 rdma_cm umad0 uverbs0"
+// These are the nodes of mlx5_0 in a pool with no access, through DRA and through the legacy plugin.
+const (
+	firstHCA       = "rdma_cm uverbs0"
+	firstHCALegacy = "issm0 rdma_cm umad0 uverbs0"
+)
 
 func TestALostCDIFileComesBack(t *testing.T) {
 	withBoth(t, twoHCAs, h.Rails(1, 5), func(t *testing.T, s served) {
@@ -50,7 +54,7 @@ func TestALostCDIFileComesBack(t *testing.T) {
 				h.Eventually(t, "the files after "+filepath.Base(path)+" was "+name, want, contents)
 			}
 		}
-		h.Equal(t, "nodes", firstHCA, s.nodes())
+		h.Equal(t, "nodes", s.firstHCA, s.nodes())
 		s.WaitForStatus("/readyz", 200)
 	})
 }
@@ -110,7 +114,7 @@ func TestPrepareNeverGivesAnotherHCA(t *testing.T) {
 	h.Eventually(t, "untainted shares of rail2", 0, func() int { return d.api.Shares("rail2") })
 
 	repair()
-	h.Equal(t, "nodes", "issm1 rdma_cm umad1 uverbs1", d.prepare(d.claimFor("shared-0"))[0])
+	h.Equal(t, "nodes", "rdma_cm uverbs1", d.prepare(d.claimFor("shared-0"))[0])
 	h.Eventually(t, "shares of rail0", 5, func() int { return d.api.Shares("rail0") })
 }
 

@@ -73,7 +73,7 @@ func TestInspect(t *testing.T) {
 	h.Equal(t, "JSON", string(want), live)
 	piped, _, _ := run(t, legacyBinary, "inspect", "--host-root", host.Root, "--capture", "-")
 	for _, archive := range []string{dir + "/file.tgz", writeFile(t, dir+"/piped.tgz", piped)} {
-		replayed, _, _ := run(t, draBinary, "inspect", "-o", "json", "--config-file", config, "--host-root", archive)
+		replayed, _, _ := run(t, legacyBinary, "inspect", "-o", "json", "--config-file", config, "--host-root", archive)
 		h.Equal(t, "JSON of "+archive, live, replayed)
 	}
 }
@@ -133,4 +133,24 @@ func TestTheManualShowsTheNetworkThatTheLabRuns(t *testing.T) {
 	h.Must(t, err)
 	_, definition, _ := strings.Cut(string(network), "apiVersion:")
 	h.Contains(t, string(manual), "```yaml\napiVersion:"+definition+"```")
+}
+
+func TestTheDefaultAccessOfEachBinary(t *testing.T) {
+	t.Parallel()
+	root := fakehost.IB(t, 1).Root
+	const pool = "{configList: [{resourceName: a, rdmaHcaMax: 1}]}"
+	for _, test := range []struct{ config, dra, legacy string }{
+		{pool, "verbs", "full"},
+		{"config: " + pool, "verbs", "full"},
+		{"{kind: ConfigMap, data: {config.json: '" + pool + "'}}", "verbs", "full"},
+		{"configList: [{resourceName: a, rdmaHcaMax: 1, access: mad}]", "mad", "mad"},
+		{readFile(checkout.Path("deployments/helm/rdma-shared-driver/values.yaml")), "verbs", "verbs"},
+		{"mode: legacy", "verbs", "verbs"},
+	} {
+		file := writeFile(t, t.TempDir()+"/config", test.config)
+		for binary, want := range map[string]string{draBinary: test.dra, legacyBinary: test.legacy} {
+			stdout, stderr, _ := run(t, binary, "inspect", "--host-root", root, "--config-file", file)
+			h.Contains(t, stdout+stderr, "shares, access "+want+",")
+		}
+	}
 }

@@ -133,7 +133,7 @@ func TestDRAHealth(t *testing.T) {
 			expect("HEALTHY", []string{""})
 			d.Host.SetState("mlx5_0", fakehost.Init)
 			expect("UNHEALTHYrequireActive is any, and mlx5_0 port 1 is INIT", whileDown)
-			h.Equal(t, "Prepare ignores health", "issm0 rdma_cm umad0 uverbs0", d.prepare(d.claimFor("shared-0"))[0])
+			h.Equal(t, "Prepare ignores health", firstHCA, d.prepare(d.claimFor("shared-0"))[0])
 			d.Host.SetState("mlx5_0", fakehost.Active)
 			expect("HEALTHY", []string{""})
 			d.Host.Remove("mlx5_0")
@@ -202,7 +202,7 @@ func TestRefusedSlicesAreNoSecret(t *testing.T) {
 	d.api.SetForbidden(true)
 	d.SetConfig(h.Rails(1, 6))
 	h.Eventually(t, "/readyz names the cause", true, func() bool {
-		code, body := d.Get("/readyz")
+		code, body := d.Probe("/readyz")
 		return code == 503 && strings.Contains(body, "denied by a policy")
 	})
 	h.Eventually(t, "events", 1, func() int { return len(d.api.Events()) })

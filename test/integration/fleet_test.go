@@ -68,7 +68,7 @@ func (n fleetNode) offers(shares int, nodes string) {
 }
 
 func (n fleetNode) status() string {
-	_, body := n.Get("/status")
+	_, body := n.Probe("/status")
 	return body
 }
 

@@ -20,6 +20,8 @@ type served struct {
 	waitForShares func(name string, want int)
 	// nodes returns what a container of the pool rail0 would get if it started now.
 	nodes func() string
+	// firstHCA is what nodes returns for mlx5_0 if the pool has no access.
+	firstHCA string
 }
 
 // withBoth runs a test against each binary.
@@ -31,7 +33,7 @@ func withBoth(t *testing.T, makeHost func(*testing.T) *fakehost.Host, config str
 		test(t, served{n, n.Start(legacyBinary, "--use-cdi"), func(name string, want int) {
 			t.Helper()
 			h.Eventually(t, "shares of "+name, want, func() int { return max(n.Kubelet.Allocatable("rdma/"+name), 0) })
-		}, func() string { return injected(n.CDIDir, "shared.dra.rdma/legacy=full_rail0-adfecfe9") }})
+		}, func() string { return injected(n.CDIDir, "shared.dra.rdma/legacy=full_rail0-adfecfe9") }, firstHCALegacy})
 	})
 	t.Run("dra", func(t *testing.T) {
 		t.Parallel()
@@ -39,7 +41,7 @@ func withBoth(t *testing.T, makeHost func(*testing.T) *fakehost.Host, config str
 		test(t, served{d.Node, d.Process, func(name string, want int) {
 			t.Helper()
 			h.Eventually(t, "shares of "+name, want, func() int { return d.api.Shares(name) })
-		}, func() string { return injected(d.CDIDir, "shared.dra.rdma/dra=full_rail0-adfecfe9") }})
+		}, func() string { return injected(d.CDIDir, "shared.dra.rdma/dra=full_rail0-adfecfe9") }, firstHCA})
 	})
 }
 

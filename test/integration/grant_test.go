@@ -43,7 +43,7 @@ func TestAShareGivesThePoolsVariables(t *testing.T) {
 			}
 		}
 		waitForVariables(want)
-		_, table := d.Get("/status?o=table")
+		_, table := d.Probe("/status?o=table")
 		h.Contains(t, table, "dscp 26", `containers get A="=b \x1b[2J"`)
 
 		d.SetConfig("\n" + configWith("dscp: 106"))

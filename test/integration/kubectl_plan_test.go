@@ -66,12 +66,6 @@ func (f *plannedFleet) exec(pod string, command []string, stdin io.Reader, stdou
 	plugin, node, _ := strings.Cut(pod, ".")
 	isProbe := command[0] == "/bin/rdma-probe"
 	switch {
-	case isProbe && node == "early-1":
-		fmt.Fprintln(stdout, "{}")
-		return 0
-	case node == "early-1":
-		fmt.Fprintln(stderr, "flag provided but not defined: -node-cordon")
-		return 1
 	case f.hosts[node] == nil:
 		fmt.Fprintln(stderr, "the driver does not answer")
 		return 1
@@ -121,7 +115,7 @@ func TestKubectlPlanOfPools(t *testing.T) {
 	f.foresees(ibWith("minActiveHCAs: 2"), 2, "rdma/ib small-1 unhealthy minActiveHCAs is 2", "!COULD NOT", "as they are: 2")
 	f.foresees(ibWith("maxFlaps: 1, requireActive: all"), 2, "rdma/ib gpu-1, gpu-2 unhealthy", "past maxFlaps", "gpu-1, gpu-2, small-1 settings maxFlaps from none to 1")
 	f.foresees(ibWith("nodeSelector: {group: gpu}"), 2, `rdma/ib small-1 goes nodeSelector wants group=gpu (found "small")`, "team-a/old small-1 rdma/ib its pool goes")
-	f.foresees(ibWith("access: verbs, perHCA: true"), 0, "settings access from full to verbs; perHCA from false to true", "!COULD NOT")
+	f.foresees(ibWith("access: mad, perHCA: true"), 0, "settings access from verbs to mad: containers gain umad", "settings perHCA from false to true", "!COULD NOT")
 	f.foresees(ibWith("dscp: 26, env: {A: b}"), 0, `settings dscp from none to 26; A from none to "b"; MC_IB_TC from none to "106"`)
 	f.foresees(ibWith("devices: [ib0, ib1], colour: red"), 0, `warning configList[0]: the key "colour" is unknown`, "!/dev/stdin")
 	f.foresees(ibWith("access: all, memlock: much"), 1, "the driver would refuse the config: configList[0].access", "configList[0].memlock", "!goes", "as they are: 0")
@@ -167,13 +161,15 @@ func TestKubectlPlanOfModes(t *testing.T) {
 	same := func(more string) string { return planValues(more, plannedIB, plannedRails) }
 	both := newPlannedFleet(t, "dra", "legacy")
 	both.foresees(same("mode: both"), 0, "as they are: 3", "!mode changes")
-	both.foresees(same("mode: dra"), 0, "The mode changes from both to dra.", "!COULD NOT")
+	both.foresees(same("mode: dra"), 0, "The mode changes from both to dra.", "!COULD NOT", "!for claims",
+		"rdma/ib gpu-1, gpu-2, small-1 settings access for limits from full to verbs: containers lose umad and issm")
+	both.foresees(planValues("mode: dra", "{resourceName: ib, rdmaHcaMax: 8, access: full}", plannedRails), 0, "access for claims from verbs to full", "!for limits")
 	both.foresees(same("mode: legacy"), 2, "rdma/rails gpu-1, gpu-2, small-1 empty", "team-a/whole small-1 rdma/ib the DRA driver goes", "team-a/rail", "!team-a/old")
 	both.foresees(planValues("mode: both", "{resourceName: ib, rdmaHcaMax: 8, perHCA: true}", plannedRails), 2, "team-a/old small-1 rdma/ib the legacy plugin does not serve")
 
 	legacy := newPlannedFleet(t, "legacy")
 	legacy.foresees(same(""), 1, "Helm would refuse to go from mode legacy straight to dra")
-	legacy.foresees(same("mode: both"), 0, "The mode changes from legacy to both.", "rdma/rails gpu-1, gpu-2, small-1 settings shares from 0 to 2")
+	legacy.foresees(same("mode: both"), 0, "The mode changes from legacy to both.", "rdma/rails gpu-1, gpu-2, small-1 settings shares from 0 to 2", "!access")
 	const emptied = "{resourceName: ib, rdmaHcaMax: 8, devices: [ib1]}"
 	legacy.foresees(planValues("mode: legacy", emptied), 2, "rdma/ib small-1 empty", "!COULD NOT")
 	legacy.foresees(planValues("mode: legacy\ncdi: {enabled: true}", emptied), 2, "team-a/old small-1 rdma/ib its pool has no HCA left")
@@ -182,12 +178,11 @@ func TestKubectlPlanOfModes(t *testing.T) {
 func TestKubectlPlanNamesTheNodesThatItCannotAsk(t *testing.T) {
 	t.Parallel()
 	f := newPlannedFleet(t, "dra")
-	f.addNode("early-1", "dra")
 	f.addNode("deaf-1", "dra")
 	f.addNode("bare-1")
 	f.objects = append(f.objects, "{apiVersion: v1, kind: Node, metadata: {name: control}, spec: {taints: [{key: control, effect: NoSchedule}]}}")
 	values := planValues("", plannedIB, plannedRails)
-	f.foresees(values, 1, "bare-1 no driver runs there", "deaf-1 ask the driver in system/dra.deaf-1", "early-1 the driver there is of an earlier release", "!control", "as they are: 3")
+	f.foresees(values, 1, "bare-1 no driver runs there", "deaf-1 ask the driver in system/dra.deaf-1", "!control", "as they are: 3")
 
 	f.addNode("other-1", "dra")
 	last := &f.objects[len(f.objects)-1]

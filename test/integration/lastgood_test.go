@@ -47,7 +47,7 @@ func TestTheLastGoodScanOutlastsALackOfFiles(t *testing.T) {
 		h.Must(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 0, Max: limit.Max}, nil))
 		h.Must(t, s.Process.Process.Signal(syscall.SIGHUP))
 		s.WaitForLog("the host cannot be read: too many open files")
-		h.Equal(t, "nodes", firstHCA, s.nodes())
+		h.Equal(t, "nodes", s.firstHCA, s.nodes())
 		s.waitForShares("rail0", 5)
 
 		h.Must(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &limit, nil))

@@ -35,7 +35,7 @@ func TestThePackagesServeAnotherProgram(t *testing.T) {
 	state := loop.Status().State
 
 	h.Equal(t, "our name", "rdma_cm uverbs0", injected(dir, cdi.DRA.Name(&state.Pools[0], nil, api.AccessVerbs)))
-	h.Equal(t, "the original's name", "issm0 rdma_cm umad0 uverbs0", injected(dir, "nvidia.com/net-rdma=0000:10:00.0"))
+	h.Equal(t, "the original's name", firstHCA, injected(dir, "nvidia.com/net-rdma=0000:10:00.0"))
 
 	var out strings.Builder
 	h.Must(t, inspect.Text(&out, state))

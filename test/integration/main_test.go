@@ -120,7 +120,7 @@ func waitUntilUnready(t *testing.T, p *h.Process, cause string, more ...string) 
 	var body string
 	h.Eventually(t, "/readyz", "503 "+cause, func() string {
 		var code int
-		code, body = p.Get("/readyz")
+		code, body = p.Probe("/readyz")
 		if strings.Contains(body, cause) {
 			return fmt.Sprint(code, " ", cause)
 		}

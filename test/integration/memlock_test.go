@@ -30,7 +30,7 @@ const sixteenMi, oneGi, twoGi = "16777216", "1073741824", "2147483648"
 func idOf(pool string) string { return naming.Unique(pool, "rdma/"+pool) }
 
 func status(p *h.Process) string {
-	_, body := p.Get("/status")
+	_, body := p.Probe("/status")
 	return body
 }
 

@@ -23,7 +23,7 @@ func TestStatusIsWhatInspectPrints(t *testing.T) {
 	withBoth(t, twoHCAs, h.Rails(3, 5)+"  - {resourceName: each, rdmaHcaMax: 8, perHCA: true}", func(t *testing.T, s served) {
 		s.WaitForStatus("/readyz", 200)
 		want, _, _ := run(t, s.Path, "inspect", "-o", "json", "--config-file", s.ConfigFile, "--host-root", s.Host.Root)
-		_, got := s.Get("/status")
+		_, got := s.Probe("/status")
 		h.Equal(t, "/status", want, got)
 		h.Equal(t, "the metric of the problem", "1", s.Metric(`problems{reason="RDMAPoolEmpty"}`))
 	})
@@ -36,7 +36,7 @@ func TestInspectSeesWhatTheFrontEndSees(t *testing.T) {
 		binary, args, config, want string
 		status                     int
 	}{
-		{draBinary, "", perHCAPool, "Pool rdma/each: 8 shares on each HCA, access full, healthy", 0},
+		{draBinary, "", perHCAPool, "Pool rdma/each: 8 shares on each HCA, access verbs, healthy", 0},
 		{draBinary, "--layout=slots", perHCAPool, "Pool rdma/each: LEFT OUT", 2},
 		{draBinary, "--layout=slots -o json", perHCAPool, `"healthy": false`, 2},
 		{legacyBinary, "", perHCAPool, "Pool rdma/each: LEFT OUT", 2},
@@ -177,4 +177,30 @@ func TestOversizedInputIsRefused(t *testing.T) {
 	if _, err := h.Render(h.Values(string(text))); err == nil {
 		t.Error("the chart takes it")
 	}
+}
+
+func TestTheHostsPortKeepsTheReportToItself(t *testing.T) {
+	const config = "configList: [{resourceName: rail0, rdmaHcaMax: 5, env: {A: an-admins-text}}]"
+	withBoth(t, twoHCAs, config, func(t *testing.T, s served) {
+		s.WaitForStatus("/readyz", 200)
+		s.SetConfig("configList: [{resourceName: rail0, access: an-admins-typo}]")
+		h.Eventually(t, "the config is rejected", "1", func() string { return s.Metric("config_rejected") })
+		s.Kubelet.Stop()
+		waitUntilUnready(t, s.Process, "kubelet")
+		_, report := s.Probe("/status")
+		h.Contains(t, report, "an-admins-text", "an-admins-typo")
+
+		const remedy = `; an admin can run "kubectl rdma inspect NODE"` + "\n"
+		for route, want := range map[string]string{
+			"/status":         "404 the report is not on this port" + remedy,
+			"/status?o=table": "404 the report is not on this port" + remedy,
+			"/readyz":         "503 the driver is not ready" + remedy,
+			"/healthz":        "200 ok\n",
+		} {
+			code, body := s.Get(route)
+			h.Equal(t, route, want, fmt.Sprint(code, " ", body))
+		}
+		_, scrape := s.Get("/metrics")
+		h.Equal(t, "the metrics have an admin's text", false, strings.Contains(scrape, "an-admins"))
+	})
 }

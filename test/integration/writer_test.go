@@ -54,7 +54,7 @@ func TestAnUpgradeHasOneWriter(t *testing.T) {
 	h.Eventually(t, "shares", 7, func() int { return d.api.Shares("rail0") })
 	waitForScans(t, old)
 	h.Equal(t, "API writes: the slice twice, and one Event", 3, d.api.Writes()-writes)
-	h.Equal(t, "the new pool's nodes", "issm1 rdma_cm umad1 uverbs1", injected(d.CDIDir, newName))
+	h.Equal(t, "the new pool's nodes", "rdma_cm uverbs1", injected(d.CDIDir, newName))
 	old.WaitForStatus("/readyz", 200)
 
 	// If the newer dies, the older takes over again, and removes its sockets.
@@ -84,7 +84,7 @@ func TestAPodThatCannotReadItsNodeTakesNothingOver(t *testing.T) {
 	h.Equal(t, "the old pool's nodes", firstHCA, injected(d.CDIDir, "shared.dra.rdma/dra=full_rail0-adfecfe9"))
 	h.Contains(t, injected(d.CDIDir, newName), "unresolvable")
 	away.SetDown(false)
-	h.Eventually(t, "the new pool's nodes", "issm1 rdma_cm umad1 uverbs1", func() string { return injected(d.CDIDir, newName) })
+	h.Eventually(t, "the new pool's nodes", "rdma_cm uverbs1", func() string { return injected(d.CDIDir, newName) })
 }
 
 func TestTheOlderProcessWritesWhileTheNewerIsStopped(t *testing.T) {
@@ -106,7 +106,7 @@ func TestTheOlderProcessWritesWhileTheNewerIsStopped(t *testing.T) {
 	h.Must(t, next.Process.Signal(syscall.SIGCONT))
 	d.Host.SetState("mlx5_0", fakehost.Active)
 	h.Eventually(t, "shares of the new config", 7, func() int { return d.api.Shares("rail0") })
-	h.Eventually(t, "the new pool's nodes", "issm1 rdma_cm umad1 uverbs1", func() string { return injected(d.CDIDir, newName) })
+	h.Eventually(t, "the new pool's nodes", "rdma_cm uverbs1", func() string { return injected(d.CDIDir, newName) })
 	old.WaitForStatus("/readyz", 200)
 }
 
@@ -157,7 +157,7 @@ func TestASecondLegacyRelease(t *testing.T) {
 		waitUntilUnready(t, second, "the release a/first serves this node")
 		waitForScans(t, second)
 		h.Equal(t, "the second's pool", -1, n.Kubelet.Allocatable(rail1))
-		h.Equal(t, "nodes", firstHCA, injected(n.CDIDir, "shared.dra.rdma/legacy=full_rail0-adfecfe9"))
+		h.Equal(t, "nodes", firstHCALegacy, injected(n.CDIDir, "shared.dra.rdma/legacy=full_rail0-adfecfe9"))
 	})
 	t.Run("serves without", func(t *testing.T) {
 		n, second := start(t)

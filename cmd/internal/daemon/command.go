@@ -15,6 +15,7 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/klog/v2"
 
+	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/cmd/internal/apiclient"
 	"github.com/rdma-shared/rdma-shared-driver/internal/hookfile"
 	"github.com/rdma-shared/rdma-shared-driver/internal/writer"
@@ -35,6 +36,9 @@ type Command struct {
 	NewPlanner func() (Planner, error)
 	NewParts   func(calls *metrics.Metrics) (Parts, error)
 
+	// DefaultAccess is that of a pool which names none.
+	DefaultAccess api.Access
+
 	// These hold the values of the flags.
 	HostRoot, KubeletRoot, CDIDir string
 	NodeName                      string
@@ -50,7 +54,7 @@ type Command struct {
 
 // NewCommand returns a command with the flags that both binaries have.
 func NewCommand(name string, setLinksUp bool) *Command {
-	c := &Command{Flags: flag.NewFlagSet(name, flag.ContinueOnError)}
+	c := &Command{Flags: flag.NewFlagSet(name, flag.ContinueOnError), DefaultAccess: api.AccessVerbs}
 	// With this default, inspect needs no arguments in the chart's pods.
 	hostRoot := "/"
 	if _, err := os.Stat("/host/sys/class"); err == nil {
@@ -63,9 +67,9 @@ func NewCommand(name string, setLinksUp bool) *Command {
 	c.Flags.StringVar(&c.NodeName, "node-name", "", "the name of this node, whose labels and cordon decide on the pools; kubelet-plugin requires it")
 	c.Flags.StringVar(&c.kubeconfig, "kubeconfig", "", "a kubeconfig file; without one, the pod's service account is used")
 	c.Flags.BoolVar(&c.setLinksUp, "set-links-up", setLinksUp, "set the netdev of each HCA up, once, when it joins a pool")
-	c.Flags.StringVar(&c.httpAddress, "http-address", "", "serve /metrics, /status, /healthz and /readyz here, such as :9400")
+	c.Flags.StringVar(&c.httpAddress, "http-address", "", "serve /metrics, /healthz and /readyz here, such as :9400")
 	c.Flags.BoolVar(&c.podMetrics, "pod-metrics", false, "add metrics that name pods: their shares and, with --nri-socket, their handles and objects")
-	c.Flags.StringVar(&c.probeSocket, "probe-socket", "", "serve those routes on this Unix socket too, for rdma-probe")
+	c.Flags.StringVar(&c.probeSocket, "probe-socket", "", "serve those routes and /status on this Unix socket, for rdma-probe")
 	c.Flags.StringVar(&c.nriSocket, "nri-socket", "", "give containers their pool's memlock and podLimits through the runtime's NRI socket, such as /var/run/nri/nri.sock")
 	c.Flags.StringVar(&c.hookDir, "hook-dir", "", "copy rdma-hook to this directory, which has the same path on the host, and name it in the CDI devices")
 	c.Flags.StringVar(&c.release, "release", "", "the name of this installation; while one of another name serves the node, this one stands by")

@@ -22,7 +22,7 @@ import (
 )
 
 // chartDefault is the config of a chart that is installed without one.
-const chartDefault = "configList: [{resourceName: hca, rdmaHcaMax: 63}]"
+const chartDefault = "configList: [{resourceName: hca, rdmaHcaMax: 63, access: verbs}]"
 
 var errPoolWithheld = errors.New("a pool is empty or left out")
 
@@ -204,7 +204,7 @@ func (c *Command) inspectedConfig() (*config.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	file, err := config.Parse(c.configFile, text)
+	file, err := config.ParseWithDefaultAccess(c.configFile, text, c.DefaultAccess)
 	if errors.Is(err, config.ErrChartDefault) {
 		fmt.Fprintln(os.Stderr, "The values have no config.configList: showing the chart's default, one pool of every HCA.")
 		return config.Parse(c.configFile, []byte(chartDefault))

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 
@@ -9,22 +10,50 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/pkg/metrics"
 )
 
-// routes returns the HTTP routes, with the metrics of the components.
-func (d *daemon) routes(plugin string, components []Component) http.Handler {
+// metricsHandler serves the metrics of the report and of the components.
+func (d *daemon) metricsHandler(plugin string, components []Component) http.Handler {
 	var collectors []prometheus.Collector
 	for _, c := range components {
 		if c.Metrics != nil {
 			collectors = append(collectors, c.Metrics)
 		}
 	}
+	return metrics.ReportHandler(d.loop, d.report, plugin, Version(), collectors...)
+}
 
+// privateRoutes are those of the probe socket, which only the driver's own pod reaches.
+func (d *daemon) privateRoutes(scrape http.Handler) http.Handler {
 	routes := http.NewServeMux()
-	routes.Handle("GET /metrics", metrics.ReportHandler(d.loop, d.report, plugin, Version(), collectors...))
+	routes.Handle("GET /metrics", scrape)
 	routes.HandleFunc("GET /status", d.serveStatus)
 	// Liveness is the loop's alone: a restart cannot repair the kubelet or the API server.
 	routes.Handle("GET /healthz", check(d.loop.Alive))
 	routes.Handle("GET /readyz", check(d.ready))
 	return routes
+}
+
+// publicRoutes are those of the host's port, which every pod can reach. The report and the causes of a failed check
+// can name pods, addresses and an admin's notes, so they are left out.
+func (d *daemon) publicRoutes(scrape http.Handler) http.Handler {
+	routes := http.NewServeMux()
+	routes.Handle("GET /metrics", scrape)
+	routes.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "the report is not on this port; "+askAnAdmin, http.StatusNotFound)
+	})
+	routes.Handle("GET /healthz", check(withoutCause(d.loop.Alive, "the driver is stuck")))
+	routes.Handle("GET /readyz", check(withoutCause(d.ready, "the driver is not ready")))
+	return routes
+}
+
+const askAnAdmin = `an admin can run "kubectl rdma inspect NODE"`
+
+func withoutCause(probe func() error, failure string) func() error {
+	return func() error {
+		if probe() != nil {
+			return errors.New(failure + "; " + askAnAdmin)
+		}
+		return nil
+	}
 }
 
 func (d *daemon) serveStatus(w http.ResponseWriter, request *http.Request) {

@@ -56,7 +56,7 @@ func (c *Command) serve(ctx context.Context) error {
 		return err
 	}
 	d := &daemon{frontend: parts.Frontend, election: parts.Election, turn: parts.Election.Turn()}
-	d.loop = &pool.Loop{ConfigFile: c.configFile, HostRoot: c.HostRoot, Reload: reload, Apply: d.apply}
+	d.loop = &pool.Loop{ConfigFile: c.configFile, HostRoot: c.HostRoot, DefaultAccess: c.DefaultAccess, Reload: reload, Apply: d.apply}
 	if parts.API != nil {
 		d.loop.Node = parts.API.Node
 	}
@@ -97,12 +97,12 @@ func (c *Command) components(d *daemon, parts Parts, calls *metrics.Metrics) []C
 	}
 	list = append(list, parts.Components...)
 
-	routes := d.routes(c.Flags.Name(), list)
+	scrape := d.metricsHandler(c.Flags.Name(), list)
 	if c.probeSocket != "" {
-		list = append(list, Component{Run: serveProbes(c.probeSocket, routes)})
+		list = append(list, Component{Run: serveProbes(c.probeSocket, d.privateRoutes(scrape))})
 	}
 	if c.httpAddress != "" {
-		port := &hostPort{address: c.httpAddress, routes: routes, turn: d.turn}
+		port := &hostPort{address: c.httpAddress, routes: d.publicRoutes(scrape), turn: d.turn}
 		list = append(list, Component{Run: port.run, Problems: ProblemsOf(port.problems.Get)})
 	}
 	return list

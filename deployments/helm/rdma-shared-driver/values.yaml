@@ -10,6 +10,7 @@ config:
   configList:
     - resourceName: hca
       rdmaHcaMax: 63
+      access: verbs
 
 # Closes pools to all but some namespaces, such as {rdma/ib: [team-a]}. Other pools are open to all. See docs/tenants.md.
 allowedNamespaces: {}
@@ -34,7 +35,7 @@ dra:
   fitLimits: true
   # Has the API server warn of a limit that can never be placed. In modes dra and both.
   warnLimits: true
-  port: 9410 # on the host, for metrics and /status
+  port: 9410 # on the host, for metrics and health
   extraArgs: []
 
 legacy:

@@ -48,7 +48,7 @@ func (o *outlook) refusal() string {
 
 // changes compares what the node offers now with what it would.
 func (o *outlook) changes() []Change {
-	changes := compare(o.before.first(), o.after.first())
+	changes := slices.Concat(compare(o.before.first(), o.after.first()), o.accessChanges())
 	if len(o.after) < 2 || o.before[cluster.Legacy] == nil {
 		return changes
 	}
@@ -132,7 +132,6 @@ func memberChanges(old, next []string) string {
 func settingChanges(old, next report.Pool) string {
 	parts := slices.Concat(
 		changed("shares", old.Shares, next.Shares),
-		changed("access", old.Access, next.Access),
 		changed("memlock", old.Memlock, next.Memlock),
 		changed("perHCA", old.PerHCA, next.PerHCA),
 		changed("sharesMax", old.SharesMax, next.SharesMax),

@@ -16,9 +16,13 @@ import (
 )
 
 var (
-	errNoDriver    = errors.New("no driver runs there to be asked")
-	errMayNotAsk   = errors.New("you may not ask the driver there")
-	errEarlyDriver = errors.New("the driver there is of an earlier release, which cannot plan; upgrade it first, with the values that it has")
+	errNoDriver  = errors.New("no driver runs there to be asked")
+	errMayNotAsk = errors.New("you may not ask the driver there")
+	// errNoOverlaps is the answer of a driver of the last release to the flags that name the cluster's networks.
+	errNoOverlaps = errors.New("a range of a network overlaps the cluster's Services or pod network, " +
+		"and the driver there is of the last release, which cannot tell whether that does harm; see CHANGELOG.md")
+
+	unknownNetworkFlag = regexp.MustCompile(`flag provided but not defined: -(services|pod-network)\b`)
 
 	// placeInConfig starts the driver's messages about its config file, whose lines are not those of the values.
 	placeInConfig = regexp.MustCompile(`(?m)^(/dev/stdin|\S+/config\.json): (line \d+: )?`)
@@ -42,6 +46,8 @@ type outlook struct {
 	before, after reports
 	// legacyCDI is set if the legacy plugin's pods have their devices through a CDI file that it goes on writing.
 	legacyCDI bool
+	// gap says what the node's driver could not foresee. It is nil if the outlook is whole.
+	gap error
 }
 
 // askNode has a node's drivers resolve the new config.
@@ -70,9 +76,17 @@ func (p *planner) askNode(ctx context.Context, node string) (*outlook, error) {
 		return o, nil
 	}
 	for _, plugin := range p.values.plugins() {
-		r, err := p.inspect(ctx, drivers[0], plugin, o.before.first())
+		flaps := flapFlags(o.before.first())
+		r, err := p.inspect(ctx, drivers[0], plugin, slices.Concat(flaps, p.networkFlags(node)))
+		if errors.Is(err, errNoOverlaps) {
+			o.gap = err
+			r, err = p.inspect(ctx, drivers[0], plugin, flaps)
+		}
 		if err != nil {
 			return nil, err
+		}
+		if plugin == cluster.DRA {
+			p.setDRAAccess(r)
 		}
 		o.after[plugin] = r
 	}
@@ -80,7 +94,7 @@ func (p *planner) askNode(ctx context.Context, node string) (*outlook, error) {
 }
 
 // inspect runs the subcommand of that name, which changes nothing. Each driver's image has both plugins.
-func (p *planner) inspect(ctx context.Context, d cluster.Driver, plugin string, running *report.Report) (*report.Report, error) {
+func (p *planner) inspect(ctx context.Context, d cluster.Driver, plugin string, flags []string) (*report.Report, error) {
 	node := d.Spec.NodeName
 	command := []string{"/bin/legacy-plugin", fmt.Sprint("--use-cdi=", p.values.CDI.Enabled)}
 	if plugin == cluster.DRA {
@@ -94,15 +108,15 @@ func (p *planner) inspect(ctx context.Context, d cluster.Driver, plugin string, 
 	}
 	command = append(command, "inspect", "-o=json", "--config-file=/dev/stdin",
 		"--node-labels="+labels.Set(p.view.Nodes[node].Labels).String(), "--node-cordon="+strings.Join(cordon, ","))
-	command = slices.Concat(command, flapFlags(running), p.networkFlags(node))
+	command = append(command, flags...)
 	text, allowed, err := p.client.RunInDriver(ctx, d, command, p.config)
 	// For a bad config or an empty pool, inspect prints its report and then fails.
 	r, unreadable := report.ParseJSON(text)
 	switch {
 	case unreadable == nil:
 		return r, nil
-	case err != nil && strings.Contains(err.Error(), "flag provided but not defined"):
-		return nil, errEarlyDriver
+	case err != nil && unknownNetworkFlag.MatchString(err.Error()):
+		return nil, errNoOverlaps
 	case err != nil:
 		return nil, err
 	case !allowed:

@@ -102,7 +102,7 @@ func Make(ctx context.Context, client *cluster.Client, release string, values *V
 		case outlooks[i].refusal() != "":
 			plan.addRefusal(outlooks[i].refusal())
 		default:
-			plan.addChanges(node, outlooks[i].changes())
+			plan.addOutlook(node, outlooks[i])
 			accepting[node] = outlooks[i]
 		}
 	}
@@ -245,11 +245,14 @@ func (p *Plan) addRefusal(refusal string) {
 	}
 }
 
-func (p *Plan) addChanges(node string, changes []Change) {
+func (p *Plan) addOutlook(node string, o *outlook) {
+	changes := o.changes()
 	for _, change := range changes {
 		p.addChange(node, change)
 	}
-	if !slices.ContainsFunc(changes, func(c Change) bool { return c.Kind != warning }) {
+	if o.gap != nil {
+		p.addUnknown(node, o.gap.Error())
+	} else if !slices.ContainsFunc(changes, func(c Change) bool { return c.Kind != warning }) {
 		p.Unchanged = append(p.Unchanged, node)
 	}
 }

@@ -20,7 +20,7 @@ const (
 	// chartDefaults repeats the chart's values.yaml, as far as Values reads it. A test holds the two together.
 	chartDefaults = `
 mode: dra
-config: {configList: [{resourceName: hca, rdmaHcaMax: 63}]}
+config: {configList: [{resourceName: hca, rdmaHcaMax: 63, access: verbs}]}
 dra: {layout: auto, maxSlots: 128}
 cdi: {hook: true}
 tolerations:

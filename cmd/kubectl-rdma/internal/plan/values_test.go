@@ -43,7 +43,7 @@ func TestTheDefaultsAreTheCharts(t *testing.T) {
 }
 
 func TestFilesMergeAsInHelm(t *testing.T) {
-	const chartList = `"configList":[{"rdmaHcaMax":63,"resourceName":"hca"}]`
+	const chartList = `"configList":[{"access":"verbs","rdmaHcaMax":63,"resourceName":"hca"}]`
 	for files, want := range map[string]string{
 		"":                                       "dra {" + chartList + "}",
 		"mode: both | image: {tag: a}":           "both {" + chartList + "}",
