@@ -9,7 +9,7 @@ export CGO_ENABLED := 0
 export GOFLAGS += -trimpath
 
 MODULE := github.com/rdma-shared/rdma-shared-driver
-LDFLAGS := -s -w -X $(MODULE)/cmd/internal/daemon.version=$(VERSION) -X main.version=$(VERSION)
+LDFLAGS := -s -w -X $(MODULE)/internal/agent/daemon.version=$(VERSION) -X main.version=$(VERSION)
 # gRPC's tracing uses templates, whose reflection keeps the linker from dropping unused methods. With it, both
 # plugins are past their bounds on memory.
 BUILD := go build -tags grpcnotrace -ldflags '$(LDFLAGS)'
@@ -61,7 +61,7 @@ lint:
 	GOLANGCI_LINT_CACHE='$(LAB_CACHE)/lint/cache$(CURDIR)' $(LAB_CACHE)/lint/env/bin/golangci-lint run ./...
 
 generate: ## the chart's schema and key lists, and the manual's tables of keys and problems
-	GENERATE=1 go test -count=1 -run TestGenerated ./pkg/config ./internal/problem
+	GENERATE=1 go test -count=1 -run TestGenerated ./pkg/config ./pkg/problem
 
 fuzz: ## FUZZTIME for each fuzzer
 	go test ./pkg/config -run '^$$' -fuzz FuzzParse -fuzzminimizetime 10x -fuzztime $(or $(FUZZTIME),30s)

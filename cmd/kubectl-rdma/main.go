@@ -14,7 +14,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // The auth providers that kubectl has, such as oidc.
 
-	"github.com/rdma-shared/rdma-shared-driver/cmd/kubectl-rdma/internal/cmd"
+	"github.com/rdma-shared/rdma-shared-driver/internal/cli"
 )
 
 // version is set by the linker in release builds.
@@ -27,7 +27,7 @@ func main() {
 	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
 		version = info.Main.Version
 	}
-	root := cmd.NewCmdRDMA(version, genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr})
+	root := cli.NewCmdRDMA(version, genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr})
 	// kubectl completes a plugin's arguments by running a program of this name, which can be a link to the plugin.
 	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl_complete-") {
 		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...))
@@ -35,5 +35,5 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := root.ExecuteContext(ctx)
 	stop()
-	os.Exit(cmd.ExitStatus(err))
+	os.Exit(cli.ExitStatus(err))
 }

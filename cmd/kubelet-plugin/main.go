@@ -10,13 +10,14 @@ import (
 
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/rdma-shared/rdma-shared-driver/cmd/internal/daemon"
-	"github.com/rdma-shared/rdma-shared-driver/cmd/internal/events"
-	"github.com/rdma-shared/rdma-shared-driver/cmd/internal/placeholder"
+	"github.com/rdma-shared/rdma-shared-driver/internal/agent/claims"
+	"github.com/rdma-shared/rdma-shared-driver/internal/agent/daemon"
+	"github.com/rdma-shared/rdma-shared-driver/internal/agent/metrics"
+	"github.com/rdma-shared/rdma-shared-driver/internal/agent/nodeevents"
+	"github.com/rdma-shared/rdma-shared-driver/internal/agent/placeholder"
+	"github.com/rdma-shared/rdma-shared-driver/internal/agent/writer"
 	"github.com/rdma-shared/rdma-shared-driver/internal/kubeletdir"
-	"github.com/rdma-shared/rdma-shared-driver/internal/writer"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/dra"
-	"github.com/rdma-shared/rdma-shared-driver/pkg/metrics"
 )
 
 type plugin struct {
@@ -85,12 +86,12 @@ func (p *plugin) parts(calls *metrics.Metrics) (daemon.Parts, error) {
 	options.Hook = hook
 	options.Node = api.Node
 
-	components := []daemon.Component{events.Component(clientset, api.Node, election.Turn())}
+	components := []daemon.Component{nodeevents.Component(clientset, api.Node, election.Turn())}
 	if p.placeholders {
 		components = append(components, placeholder.Components(p.KubeletRoot, api.Node, calls)...)
 	}
-	claims := &claimCounter{client: clientset}
-	return daemon.Parts{Frontend: dra.New(options), Election: election, Hook: hook, API: api, Count: claims.count, Components: components}, nil
+	counter := &claims.Counter{Client: clientset}
+	return daemon.Parts{Frontend: dra.New(options), Election: election, Hook: hook, API: api, Count: counter.Count, Components: components}, nil
 }
 
 func (p *plugin) newElection() *writer.Election {

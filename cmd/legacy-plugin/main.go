@@ -8,12 +8,12 @@ import (
 	"path/filepath"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
-	"github.com/rdma-shared/rdma-shared-driver/cmd/internal/daemon"
-	"github.com/rdma-shared/rdma-shared-driver/cmd/internal/usage"
+	"github.com/rdma-shared/rdma-shared-driver/internal/agent/daemon"
+	"github.com/rdma-shared/rdma-shared-driver/internal/agent/metrics"
+	"github.com/rdma-shared/rdma-shared-driver/internal/agent/usage"
+	"github.com/rdma-shared/rdma-shared-driver/internal/agent/writer"
 	"github.com/rdma-shared/rdma-shared-driver/internal/kubeletdir"
-	"github.com/rdma-shared/rdma-shared-driver/internal/writer"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/deviceplugin"
-	"github.com/rdma-shared/rdma-shared-driver/pkg/metrics"
 )
 
 type plugin struct {
@@ -22,7 +22,7 @@ type plugin struct {
 }
 
 func main() {
-	args, err := dispatch(os.Args[1:])
+	args, err := daemon.Dispatch(os.Args[1:])
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)

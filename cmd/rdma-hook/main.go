@@ -9,47 +9,11 @@
 package main
 
 import (
-	"errors"
-	"fmt"
-	"io"
 	"os"
 
-	"github.com/rdma-shared/rdma-shared-driver/internal/hook"
+	"github.com/rdma-shared/rdma-shared-driver/internal/hook/inpod"
 )
 
 func main() {
-	task := hook.Parse(os.Args[1:])
-	if err := run(task, os.Stdin); err != nil {
-		fmt.Fprintln(os.Stderr, hook.Program+":", err)
-		os.Exit(exitStatus(task, err))
-	}
-}
-
-func run(task hook.Task, stdin io.Reader) error {
-	container, err := readContainer(stdin)
-	if err != nil {
-		return err
-	}
-	// A job that needs little memory runs well with the runtime's limit. So a limit that cannot be set, as under a
-	// rootless runtime, does not stop the container.
-	if err := raiseMemlock(container, task.Memlock); err != nil {
-		fmt.Fprintln(os.Stderr, hook.Program+":", err)
-	}
-	if len(task.Rails) == 0 {
-		return nil
-	}
-	return connect(container, task)
-}
-
-// exitStatus stops the container only if it would run without its interfaces.
-func exitStatus(task hook.Task, err error) int {
-	var failed *railError
-	switch {
-	case len(task.Rails) == 0:
-		return 0
-	case errors.As(err, &failed):
-		return int(failed.failure)
-	default:
-		return int(hook.Unexpected)
-	}
+	os.Exit(inpod.Main(os.Args[1:]))
 }

@@ -11,7 +11,7 @@ import (
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/rdma-shared/rdma-shared-driver/deployments/internal/oci"
+	"github.com/rdma-shared/rdma-shared-driver/deployments/oci"
 )
 
 func main() {

@@ -9,8 +9,8 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/klog/v2"
 
-	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
 	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
 
 // Log logs what is new in each report, and nothing that it has logged for the one before.

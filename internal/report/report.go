@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
-	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
 	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
 
 // MetricPrefix starts the name of every metric.

@@ -12,8 +12,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/rdma-shared/rdma-shared-driver/internal/blocks"
 	"github.com/rdma-shared/rdma-shared-driver/internal/netlist"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/blocks"
 )
 
 // firstOrdinary is the lowest address that the kernel looks up in its tables. It takes 0.0.0.0 for loopback.

@@ -9,7 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
 
 const (

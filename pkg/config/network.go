@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
-	"github.com/rdma-shared/rdma-shared-driver/internal/blocks"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/blocks"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
-	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
 
 var functionTypes = []string{"pf", "vf", "sf", "virtual"}

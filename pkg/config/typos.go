@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
 	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
 
 // risk is what it could do to ignore an unknown key, judged by its place alone.

@@ -9,9 +9,10 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
-	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/cdi"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/diagnosis"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
 
 var errAwaitsNode = errors.New("no pool is handed out until the Node has been read, since it may cordon an HCA")
@@ -35,7 +36,7 @@ func (ps *Plugins) offer(p *pool.Pool) offer {
 	case ps.awaitsNode:
 		o.refusal = status.Error(codes.Unavailable, errAwaitsNode.Error())
 	case p.Empty != "":
-		o.refusal = status.Errorf(codes.FailedPrecondition, "pool %s is empty: %s", p.Name(), p.Empty)
+		o.refusal = status.Errorf(codes.FailedPrecondition, "pool %s is empty: %s", p.Name(), diagnosis.WhyEmpty(ps.host, p))
 	case ps.lacksCDI(p):
 		o.refusal = status.Error(codes.FailedPrecondition, needsCDI(p).String())
 	case ps.UseCDI:
@@ -62,7 +63,7 @@ func needsCDI(p *pool.Pool) problem.Problem {
 // if Allocate does, so new pods must go elsewhere.
 func (ps *Plugins) health(p *pool.Pool) string {
 	verdict, _ := ps.keeper().Follow()
-	if ps.awaitsNode || verdict.Blocked[p.Name()] || ps.ReportHealth && p.Unhealthy() != "" {
+	if ps.awaitsNode || verdict.Blocked[p.Name()] || ps.ReportHealth && p.Unhealthy() {
 		return pluginapi.Unhealthy
 	}
 	return pluginapi.Healthy

@@ -11,16 +11,16 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/rdma-shared/rdma-shared-driver/internal/hookfile"
+	"github.com/rdma-shared/rdma-shared-driver/internal/agent/metrics"
+	"github.com/rdma-shared/rdma-shared-driver/internal/agent/writer"
+	"github.com/rdma-shared/rdma-shared-driver/internal/hook/install"
 	"github.com/rdma-shared/rdma-shared-driver/internal/kubeletdir"
-	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
 	"github.com/rdma-shared/rdma-shared-driver/internal/socket"
 	"github.com/rdma-shared/rdma-shared-driver/internal/watch"
-	"github.com/rdma-shared/rdma-shared-driver/internal/writer"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/cdi"
-	"github.com/rdma-shared/rdma-shared-driver/pkg/internal/cdispec"
-	"github.com/rdma-shared/rdma-shared-driver/pkg/metrics"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
 
 // Plugins runs one device plugin for each pool. Set the exported fields first. Then call Run once, and Apply
@@ -36,16 +36,17 @@ type Plugins struct {
 	// Turn, if set, says when another process writes the CDI files.
 	Turn *writer.Turn
 	// Hook, if set, keeps the program on the host that gives containers their memlock and interfaces. It needs UseCDI.
-	Hook *hookfile.Installer
+	Hook *install.Installer
 	// Placeholders makes plugins that never take a socket from a running process.
 	Placeholders bool
 
 	setUpOnce sync.Once
 	startRank rank
-	cdi       *cdispec.Keeper
+	cdi       *cdi.Keeper
 
 	mu         sync.Mutex
 	pools      []pool.Pool        // of the last Apply
+	host       *host.Host         // of the last Apply
 	awaitsNode bool               // of the last Apply
 	plugins    map[string]*plugin // by pool name
 	stopped    bool               // Run has ended
@@ -60,12 +61,12 @@ type plugin struct {
 
 func (ps *Plugins) setUp() {
 	ps.setUpOnce.Do(func() {
-		ps.cdi = &cdispec.Keeper{Dir: ps.CDIDir, Turn: ps.Turn, Hook: ps.Hook}
+		ps.cdi = &cdi.Keeper{Dir: ps.CDIDir, Turn: ps.Turn, Hook: ps.Hook}
 		ps.startRank = rankOfNow()
 	})
 }
 
-func (ps *Plugins) keeper() *cdispec.Keeper {
+func (ps *Plugins) keeper() *cdi.Keeper {
 	ps.setUp()
 	return ps.cdi
 }
@@ -129,6 +130,7 @@ func (ps *Plugins) Apply(ctx context.Context, state *pool.State) error {
 		return nil
 	}
 	ps.pools = pools
+	ps.host = state.Host
 	ps.awaitsNode = state.AwaitsNode
 	next := map[string]*plugin{}
 	for i := range pools {
@@ -154,16 +156,16 @@ func servable(pools []pool.Pool) []pool.Pool {
 	return slices.DeleteFunc(slices.Clone(pools), func(p pool.Pool) bool { return p.PerHCA })
 }
 
-func (ps *Plugins) specs(state *pool.State) []*cdispec.File {
+func (ps *Plugins) specs(state *pool.State) []*cdi.File {
 	if state.AwaitsNode {
 		possible := servable(state.Possible())
-		return []*cdispec.File{
-			cdispec.OfPools(string(cdi.Legacy), possible).Provisional(ps.CDIDir),
-			cdispec.OfOriginal(possible).Provisional(ps.CDIDir),
+		return []*cdi.File{
+			cdi.OfPools(cdi.Legacy, possible).Provisional(ps.CDIDir),
+			cdi.OfOriginal(possible).Provisional(ps.CDIDir),
 		}
 	}
 	pools := servable(state.Pools)
-	return []*cdispec.File{cdispec.OfPools(string(cdi.Legacy), pools), cdispec.OfOriginal(pools)}
+	return []*cdi.File{cdi.OfPools(cdi.Legacy, pools), cdi.OfOriginal(pools)}
 }
 
 // rank returns the rank of the plugins for the last Apply. The caller holds mu.

@@ -10,16 +10,16 @@ import (
 	"google.golang.org/grpc/status"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"github.com/rdma-shared/rdma-shared-driver/internal/agent/metrics"
 	"github.com/rdma-shared/rdma-shared-driver/internal/watch"
-	"github.com/rdma-shared/rdma-shared-driver/pkg/internal/cdispec"
-	"github.com/rdma-shared/rdma-shared-driver/pkg/metrics"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/cdi"
 )
 
 // service answers the kubelet's calls for one pool, on whichever socket the pool has.
 type service struct {
 	pluginapi.UnimplementedDevicePluginServer
 	metrics *metrics.Metrics
-	cdi     *cdispec.Keeper
+	cdi     *cdi.Keeper
 	offer   watch.Value[offer]
 	streams streams
 }

@@ -10,9 +10,9 @@ import (
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/allocation"
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
-	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
 
 // Device names are a prefix and a number, or the ID of an HCA. Claims store them.

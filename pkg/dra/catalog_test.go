@@ -9,7 +9,7 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/pkg/config"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
 )
 
 // The IDs of the two HCAs in stateOf.
@@ -21,7 +21,7 @@ func stateOf(t *testing.T, keys, cordon string) *pool.State {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return pool.ResolveOn(file, host.Scan(fakehost.IB(t, 2).Root), &pool.Node{Cordon: cordon})
+	return pool.Resolve(file.Pools, host.Scan(fakehost.IB(t, 2).Root), &pool.Node{Cordon: cordon})
 }
 
 func TestTheDevicesOfAPool(t *testing.T) {

@@ -13,15 +13,14 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
-	"github.com/rdma-shared/rdma-shared-driver/internal/hookfile"
-	"github.com/rdma-shared/rdma-shared-driver/internal/node"
-	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
+	"github.com/rdma-shared/rdma-shared-driver/internal/agent/metrics"
+	"github.com/rdma-shared/rdma-shared-driver/internal/agent/node"
+	"github.com/rdma-shared/rdma-shared-driver/internal/agent/writer"
+	"github.com/rdma-shared/rdma-shared-driver/internal/hook/install"
 	"github.com/rdma-shared/rdma-shared-driver/internal/watch"
-	"github.com/rdma-shared/rdma-shared-driver/internal/writer"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/cdi"
-	"github.com/rdma-shared/rdma-shared-driver/pkg/internal/cdispec"
-	"github.com/rdma-shared/rdma-shared-driver/pkg/metrics"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
 
 // Options are the settings of a Driver.
@@ -39,7 +38,7 @@ type Options struct {
 	// Turn, if set, says when another process writes the CDI file and the slices.
 	Turn *writer.Turn
 	// Hook, if set, keeps the program on the host that gives containers their memlock and interfaces.
-	Hook *hookfile.Installer
+	Hook *install.Installer
 	// Node, if set, follows the owner of the slices. Without it the Node is read once.
 	Node *node.Source
 }
@@ -49,7 +48,7 @@ type Options struct {
 type Driver struct {
 	Options
 	view       watch.Value[view]
-	cdi        *cdispec.Keeper
+	cdi        *cdi.Keeper
 	registered atomic.Bool
 	peers      peers
 	progress   progress
@@ -69,7 +68,7 @@ func (v view) hasNode() bool { return !v.state.AwaitsNode }
 // Offered and Problems work without either, and need no client.
 func New(options Options) *Driver {
 	d := &Driver{Options: options, logged: cache.NewExpiring()}
-	d.cdi = &cdispec.Keeper{Dir: d.CDIDir, Turn: d.Turn, Hook: d.Hook}
+	d.cdi = &cdi.Keeper{Dir: d.CDIDir, Turn: d.Turn, Hook: d.Hook}
 	d.view.Set(view{catalog: catalog{node: d.NodeName, hostRoot: d.HostRoot, layout: d.Layout, maxSlots: d.MaxSlots, taints: true}})
 	return d
 }
@@ -78,9 +77,9 @@ func New(options Options) *Driver {
 // CDI spec cannot be written.
 func (d *Driver) Apply(_ context.Context, state *pool.State) error {
 	// The spec comes first, so that no name is handed out before it is defined.
-	spec := cdispec.OfPools(string(cdi.DRA), state.Pools)
+	spec := cdi.OfPools(cdi.DRA, state.Pools)
 	if state.AwaitsNode {
-		spec = cdispec.OfPools(string(cdi.DRA), state.Possible()).Provisional(d.CDIDir)
+		spec = cdi.OfPools(cdi.DRA, state.Possible()).Provisional(d.CDIDir)
 	}
 	if err := d.cdi.Set(spec); err != nil {
 		return err

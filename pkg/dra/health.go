@@ -10,6 +10,7 @@ import (
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/watch"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/diagnosis"
 )
 
 const (
@@ -54,11 +55,11 @@ func (v view) faults(earlier faults) faults {
 		all[name] = map[string]string{}
 		for device := range earlier[name] {
 			if len(p.HCAs) == 0 || p.PerHCA && !wholePoolDevice.MatchString(device) {
-				all[name][device] = cmp.Or(p.Empty, "the HCA has left the pool")
+				all[name][device] = cmp.Or(diagnosis.WhyEmpty(v.state.Host, p), "the HCA has left the pool")
 			}
 		}
 		for _, g := range v.catalog.groups(p) {
-			fault := g.of.Unhealthy()
+			fault := diagnosis.WhyUnhealthy(g.of)
 			for _, d := range g.devices {
 				all[name][d.name] = fault
 			}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/cdi"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/diagnosis"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
 )
@@ -106,7 +107,7 @@ func find(state *pool.State, node string, result resourceapi.DeviceRequestAlloca
 			continue
 		}
 		if p.Empty != "" {
-			return nil, nil, fmt.Errorf("pool %s is empty on node %s: %s", p.Name(), node, p.Empty)
+			return nil, nil, fmt.Errorf("pool %s is empty on node %s: %s", p.Name(), node, diagnosis.WhyEmpty(state.Host, p))
 		}
 		if wholePoolDevice.MatchString(result.Device) {
 			return p, nil, nil
@@ -122,7 +123,7 @@ func find(state *pool.State, node string, result resourceapi.DeviceRequestAlloca
 		return nil, nil, fmt.Errorf("pool %s has no device %q on node %s", p.Name(), result.Device, node)
 	}
 	for _, skipped := range state.Skipped {
-		known = append(known, fmt.Sprintf("and not %s, since %s", skipped.Name, skipped.Why))
+		known = append(known, fmt.Sprintf("and not %s, since %s", skipped.Name, diagnosis.WhySkipped(state, skipped)))
 	}
 	return nil, nil, fmt.Errorf("node %s has no pool %q, only [%s]", node, result.Pool, strings.Join(known, ", "))
 }

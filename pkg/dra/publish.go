@@ -16,8 +16,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
+	"github.com/rdma-shared/rdma-shared-driver/internal/agent/writer"
 	"github.com/rdma-shared/rdma-shared-driver/internal/watch"
-	"github.com/rdma-shared/rdma-shared-driver/internal/writer"
 )
 
 const (

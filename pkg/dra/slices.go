@@ -29,7 +29,7 @@ func (c catalog) resources(state *pool.State, blocked map[string]bool) *resource
 func (c catalog) published(p *pool.Pool, blocked bool) (published []resourceapi.Device) {
 	for _, g := range c.groups(p) {
 		template := resourceapi.Device{Attributes: c.describe(g.of)}
-		if blocked || g.of.Unhealthy() != "" {
+		if blocked || g.of.Unhealthy() {
 			template.Taints = append(template.Taints, noSchedule(api.UnhealthyTaint))
 		}
 		if g.cordoned {

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
-	"github.com/rdma-shared/rdma-shared-driver/internal/blocks"
-	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/blocks"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
 
 // Host is the result of one scan. Nothing changes it afterwards.
@@ -114,7 +114,7 @@ type Port struct {
 	NoGID bool `json:"noGID,omitempty"`
 	// DefaultPKey is the partition key at index 0 of an ACTIVE InfiniBand port, such as 0xffff.
 	DefaultPKey string `json:"defaultPKey,omitempty"`
-	// Flaps is how often the link went down within the last hour. One scan cannot tell, so only a pool.Loop sets it.
+	// Flaps is how often the link went down within the last hour. One scan cannot tell, so only a loop.Loop sets it.
 	Flaps int `json:"flaps,omitempty"`
 }
 

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
 	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
 
 // This file finds the devices that have a uverbs node and an ACTIVE port, and yet reach no other host.

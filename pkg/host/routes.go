@@ -8,9 +8,9 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/rdma-shared/rdma-shared-driver/internal/blocks"
 	"github.com/rdma-shared/rdma-shared-driver/internal/netlist"
 	"github.com/rdma-shared/rdma-shared-driver/internal/routing"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/blocks"
 )
 
 const (

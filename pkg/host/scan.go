@@ -7,7 +7,7 @@ import (
 	"strconv"
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
-	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
 )
 
 var sameAddresses = cmpopts.EquateComparable(netip.Addr{}, netip.Prefix{})

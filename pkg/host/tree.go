@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
 
 const (

@@ -6,8 +6,7 @@ import (
 	"strconv"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
-	"github.com/rdma-shared/rdma-shared-driver/internal/blocks"
-	"github.com/rdma-shared/rdma-shared-driver/internal/hook"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/hooktask"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
 )
 
@@ -19,19 +18,19 @@ type Grant struct {
 	Nodes []host.Node
 	Env   map[string]string
 	// Task is for the hook, which only CDI can name.
-	Task hook.Task
+	Task hooktask.Task
 }
 
 // Grant returns what a new container gets, at the narrower of access and the pool's own.
 func (p *Pool) Grant(access api.Access) Grant {
 	hcas := p.grantedHCAs()
-	return Grant{Nodes: nodesOf(hcas, p.Access.Narrow(access)), Env: p.variables(), Task: p.task(hcas)}
+	return Grant{Nodes: nodesOf(hcas, p.Access.Narrow(access)), Env: p.Variables(), Task: p.task(hcas)}
 }
 
 // grantedHCAs leaves out the members whose parent is down, so that one bad cable keeps no pod from starting. If that
 // would leave none, all stay: containers of running pods can then restart, and the hook stops those of new pods.
 func (p *Pool) grantedHCAs() []*host.HCA {
-	up := slices.DeleteFunc(slices.Clone(p.HCAs), func(hca *host.HCA) bool { return p.downParent(hca) != "" })
+	up := slices.DeleteFunc(slices.Clone(p.HCAs), func(hca *host.HCA) bool { return p.DownParent(hca) != "" })
 	if len(up) == 0 {
 		return p.HCAs
 	}
@@ -52,8 +51,8 @@ func nodesOf(hcas []*host.HCA, access api.Access) (nodes []host.Node) {
 	return nodes
 }
 
-// variables returns nil if there is none.
-func (p *Pool) variables() map[string]string {
+// Variables returns those that a share gives, or nil if there is none.
+func (p *Pool) Variables() map[string]string {
 	if p.DSCP == nil {
 		return p.Env
 	}
@@ -67,15 +66,19 @@ func (p *Pool) variables() map[string]string {
 	return variables
 }
 
-func (p *Pool) task(hcas []*host.HCA) hook.Task {
-	task := hook.Task{Memlock: p.memlockBytes(), Rails: p.hookRails(hcas)}
+func (p *Pool) task(hcas []*host.HCA) hooktask.Task {
+	task := hooktask.Task{Memlock: p.memlockBytes(), Rails: p.hookRails(hcas)}
 	if len(task.Rails) == 0 {
 		return task
 	}
 	task.NoGIDView = !p.Network.GIDView
-	task.Avoid = p.avoid
-	for _, entry := range p.ranges() {
-		if !slices.ContainsFunc(task.Rails, func(rail hook.Rail) bool { return rail.Range == entry }) {
+	// A range can hold a CNI's route to each of thousands of nodes, which would be too many arguments.
+	const mostAvoided = 32
+	for _, other := range p.OtherNetworks[:min(len(p.OtherNetworks), mostAvoided)] {
+		task.Avoid = append(task.Avoid, other.Prefix)
+	}
+	for _, entry := range p.Ranges() {
+		if !slices.ContainsFunc(task.Rails, func(rail hooktask.Rail) bool { return rail.Range == entry }) {
 			task.OtherRanges = append(task.OtherRanges, entry)
 		}
 	}
@@ -87,21 +90,21 @@ func (p *Pool) memlockBytes() uint64 {
 	case api.MemlockInherit:
 		return 0
 	case api.MemlockUnlimited:
-		return hook.Unlimited
+		return hooktask.Unlimited
 	default:
 		return uint64(p.Memlock)
 	}
 }
 
 // hookRails has one rail for the HCAs below one bond.
-func (p *Pool) hookRails(hcas []*host.HCA) (rails []hook.Rail) {
+func (p *Pool) hookRails(hcas []*host.HCA) (rails []hooktask.Rail) {
 	for _, rail := range p.railsOf(hcas) {
-		i := slices.IndexFunc(rails, func(earlier hook.Rail) bool { return earlier.Parent == rail.Parent.Netdev })
+		i := slices.IndexFunc(rails, func(earlier hooktask.Rail) bool { return earlier.Parent == rail.Parent.Netdev })
 		if i >= 0 {
 			rails[i].HCAs = append(rails[i].HCAs, rail.HCA)
 			continue
 		}
-		rails = append(rails, hook.Rail{
+		rails = append(rails, hooktask.Rail{
 			Parent:  rail.Parent.Netdev,
 			Type:    string(p.Network.Type),
 			Address: rail.Parent.Prefix,
@@ -110,8 +113,4 @@ func (p *Pool) hookRails(hcas []*host.HCA) (rails []hook.Rail) {
 		})
 	}
 	return rails
-}
-
-func (p *Pool) ranges() []blocks.Range {
-	return convert(p.Network.Addresses, func(entry api.AddressRange) blocks.Range { return blocks.Range(entry) })
 }

@@ -1,104 +1,107 @@
 package pool
 
 import (
-	"fmt"
+	"cmp"
 	"slices"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
-	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
 )
 
 // Healthy reports whether all that the pool should offer is fit for use.
 func (p *Pool) Healthy() bool {
-	if p.PerHCA && slices.ContainsFunc(p.HCAs, func(hca *host.HCA) bool { return p.Only(hca).Unhealthy() != "" }) {
+	if p.PerHCA && slices.ContainsFunc(p.Parentless, p.IsUnhealthyAlone) {
 		return false
 	}
-	if p.PerHCA && len(p.Parentless) > 0 {
+	if p.PerHCA && slices.ContainsFunc(p.HCAs, p.IsUnhealthyAlone) {
 		return false
 	}
-	return p.Empty == "" && len(p.HCAs) > 0 && p.Unhealthy() == ""
+	return p.Empty == "" && len(p.HCAs) > 0 && !p.Unhealthy()
 }
 
-// Unhealthy says why the pool fails its minActiveHCAs or its requireActive, or returns "".
-func (p *Pool) Unhealthy() string {
-	if why := p.shortfall(); why != "" {
-		return why
-	}
-	active, inactive := p.ports()
-	if len(inactive) == 0 || p.RequireActive == api.RequireNone || p.RequireActive == api.RequireAny && active > 0 {
-		return ""
-	}
-	return fmt.Sprintf("requireActive is %s, and %s", p.RequireActive, wording.List(inactive))
+// IsUnhealthyAlone judges one HCA of a perHCA pool.
+func (p *Pool) IsUnhealthyAlone(hca *host.HCA) bool { return p.Only(hca).Unhealthy() }
+
+// Unhealthy reports whether the pool fails its minActiveHCAs or its requireActive.
+func (p *Pool) Unhealthy() bool {
+	return p.IsParentlessPart() || p.Whole().HasTooFewActiveHCAs() || p.failsRequireActive()
 }
 
-// shortfall says why the pool fails its minActiveHCAs, or returns "".
-func (p *Pool) shortfall() string {
-	if p.MinActiveHCAs == 0 {
-		return p.inheritedFault
-	}
-	active := 0
+// Whole returns the pool that Only has made this one from, or else this one.
+func (p *Pool) Whole() *Pool { return cmp.Or(p.PartOf, p) }
+
+// IsParentlessPart reports whether Only has made this pool for an HCA on which pods can get no interface.
+func (p *Pool) IsParentlessPart() bool {
+	return p.PartOf != nil && slices.Contains(p.PartOf.Parentless, p.HCAs[0])
+}
+
+// HasTooFewActiveHCAs reports whether the pool fails its minActiveHCAs.
+func (p *Pool) HasTooFewActiveHCAs() bool {
+	return p.MinActiveHCAs > 0 && p.ActiveHCAs() < p.MinActiveHCAs
+}
+
+// ActiveHCAs counts the members that have a port which counts as ACTIVE.
+func (p *Pool) ActiveHCAs() (active int) {
 	for _, hca := range p.HCAs {
-		if slices.ContainsFunc(hca.Ports, p.countsAsActive) && p.downParent(hca) == "" {
+		if slices.ContainsFunc(hca.Ports, func(port host.Port) bool { return p.Judge(hca, port) == PortActive }) {
 			active++
 		}
 	}
-	if active >= p.MinActiveHCAs {
-		return ""
-	}
-	_, causes := p.ports()
-	for _, hca := range p.HCAs {
-		if !slices.ContainsFunc(hca.Ports, func(port host.Port) bool { return port.State != "" }) {
-			causes = append(causes, "the state of "+hca.Name+" cannot be read")
-		}
-	}
-	for _, hca := range p.Cordoned {
-		causes = append(causes, hca.Name+" is cordoned")
-	}
-	for _, hca := range p.Parentless {
-		causes = append(causes, withoutParent(hca))
-	}
-	if matched := len(p.Matched()) + len(p.Lost); matched < p.MinActiveHCAs {
-		causes = append(causes, fmt.Sprintf("the pool matches only %d", matched))
-	}
-	return fmt.Sprintf("minActiveHCAs is %d, and the HCAs with an ACTIVE port are %d: %s", p.MinActiveHCAs, active, wording.List(causes))
+	return active
 }
 
-// ports counts the ports that count as ACTIVE, and describes the others. One whose state cannot be read is neither.
-func (p *Pool) ports() (active int, inactive []string) {
-	for _, id := range p.Lost {
-		inactive = append(inactive, id+" is gone")
-	}
+func (p *Pool) failsRequireActive() bool {
+	anyActive := false
+	anyInactive := len(p.Lost) > 0
 	for _, hca := range p.HCAs {
 		for _, port := range hca.Ports {
-			if fault := p.portFault(port); fault != "" {
-				inactive = append(inactive, fmt.Sprintf("%s port %d %s", hca.Name, port.Number, fault))
-			} else if parent := p.downParent(hca); parent != "" {
-				inactive = append(inactive, fmt.Sprintf("%s's parent %s is down", hca.Name, parent))
-			} else if port.Active() {
-				active++
+			switch p.Judge(hca, port) {
+			case PortActive:
+				anyActive = true
+			case PortUnreadable:
+			default:
+				anyInactive = true
 			}
 		}
 	}
-	return active, inactive
+	switch p.RequireActive {
+	case api.RequireNone:
+		return false
+	case api.RequireAny:
+		return anyInactive && !anyActive
+	default:
+		return anyInactive
+	}
 }
 
-func (p *Pool) countsAsActive(port host.Port) bool { return port.Active() && p.portFault(port) == "" }
+// PortVerdict is what a port counts as in a pool.
+type PortVerdict int
 
-// portFault says why a port counts as not ACTIVE for the pool, or returns "". Flaps come first, so that the words
-// stay the same while the port comes and goes.
-func (p *Pool) portFault(port host.Port) string {
+// The verdicts. A port whose state cannot be read counts neither for its pool nor against it.
+const (
+	PortActive PortVerdict = iota
+	PortUnreadable
+	PortFlapping
+	PortNotActive
+	PortSlow
+	PortParentDown
+)
+
+// Judge returns the verdict on a member's port. Flaps come first, so that it stays the same while the port comes and goes.
+func (p *Pool) Judge(hca *host.HCA, port host.Port) PortVerdict {
 	rate := port.Gigabits()
 	switch {
 	case p.MaxFlaps != nil && port.Flaps > *p.MaxFlaps:
-		return wentDownMoreThan(*p.MaxFlaps) + ", which is past maxFlaps"
-	case port.State == "":
-		return ""
-	case !port.Active():
-		return "is " + port.State
-	case rate > 0 && rate < float64(p.MinRate):
-		return fmt.Sprintf("runs at %g Gb/s, below minRate", rate)
+		return PortFlapping
+	case port.State != "" && !port.Active():
+		return PortNotActive
+	case port.Active() && rate > 0 && rate < float64(p.MinRate):
+		return PortSlow
+	case p.DownParent(hca) != "":
+		return PortParentDown
+	case port.Active():
+		return PortActive
 	default:
-		return ""
+		return PortUnreadable
 	}
 }

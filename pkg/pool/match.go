@@ -12,13 +12,30 @@ import (
 
 // The checks that can reject an HCA besides the selectors.
 const (
-	uverbsCheck   api.Selector = "uverbs"
-	fixedCheck    api.Selector = "periodicUpdateInterval"
-	isolatedCheck              = report.IsolatedCheck
-	cordonCheck                = report.CordonCheck
-	// excludePrefix comes before the key of a selector under exclude.
-	excludePrefix = report.ExcludePrefix
+	UverbsCheck   api.Selector = "uverbs"
+	FixedCheck    api.Selector = "periodicUpdateInterval"
+	IsolatedCheck              = report.IsolatedCheck
+	CordonCheck                = report.CordonCheck
+	// ExcludePrefix comes before the key of a selector under exclude.
+	ExcludePrefix = report.ExcludePrefix
 )
+
+// Progress says how far a rejected HCA got through the checks. Only the order of two such numbers means something.
+func (r Rejection) Progress() int {
+	order := slices.Concat(checkOrder, []api.Selector{IsolatedCheck, ExcludePrefix, UverbsCheck, FixedCheck})
+	return slices.IndexFunc(order, func(check api.Selector) bool { return strings.HasPrefix(string(r.Selector), string(check)) })
+}
+
+// PassedSelectors reports whether the HCA matches the selectors, and has failed a later check.
+func (r Rejection) PassedSelectors() bool { return r.Progress() >= len(checkOrder) }
+
+// WouldMatch reports whether a NIC would be a member, if it had an RDMA device.
+func (p *Pool) WouldMatch(nic host.NIC) bool {
+	asHCA := newCandidate(&host.HCA{Name: nic.LikelyName, Function: nic.Function, FunctionType: nic.FunctionType, Netdevs: nic.Netdevs})
+	rejection, _ := asHCA.check(p.Pool)
+	// That is the last check, so the NIC has passed all others.
+	return rejection.Selector == UverbsCheck
+}
 
 // namingSelectors are those whose values are the names of single devices.
 var namingSelectors = []api.Selector{api.IfNames, api.RdmaDevices, api.PCIAddresses}
@@ -76,16 +93,16 @@ func (c candidate) check(spec api.Pool) (rejection Rejection, rejected bool) {
 		return Rejection{c.Name, api.FunctionTypes, implied, c.values[api.FunctionTypes]}, true
 	}
 	if c.Isolated != "" && !c.isNamedInFull(selectors) {
-		return Rejection{c.Name, isolatedCheck, []string{"a device that reaches other hosts"}, []string{c.Isolated}}, true
+		return Rejection{c.Name, IsolatedCheck, []string{"a device that reaches other hosts"}, []string{c.Isolated}}, true
 	}
 	for _, selector := range checkOrder {
 		actual := c.values[selector]
 		if i := slices.IndexFunc(spec.Exclude[selector], func(w string) bool { return matches(selector, w, actual) }); i >= 0 {
-			return Rejection{c.Name, excludePrefix + selector, spec.Exclude[selector][i : i+1], actual}, true
+			return Rejection{c.Name, ExcludePrefix + selector, spec.Exclude[selector][i : i+1], actual}, true
 		}
 	}
 	if len(c.Nodes) == 0 {
-		return Rejection{c.Name, uverbsCheck, []string{"a node in /dev/infiniband"}, nil}, true
+		return Rejection{c.Name, UverbsCheck, []string{"a node in /dev/infiniband"}, nil}, true
 	}
 	return Rejection{}, false
 }

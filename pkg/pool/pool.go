@@ -1,42 +1,60 @@
-// Package pool resolves a config and a host scan into pools, and follows both as they change.
+// Package pool decides which HCAs each pool of a config has on a host, whether the pool is healthy, and what a share
+// gives. It does no I/O. Package diagnosis puts its decisions into words.
 package pool
 
 import (
-	"net/netip"
 	"slices"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
-	"github.com/rdma-shared/rdma-shared-driver/internal/cordon"
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
-	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
-	"github.com/rdma-shared/rdma-shared-driver/internal/report"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
 
 // State is all that the driver knows at one moment. Nothing changes it once it has been handed on.
 type State struct {
 	Host *host.Host
+	// Node is nil if it is not known.
+	Node *Node
 	// Pools are those for this node, each name once.
 	Pools []Pool
 	// Skipped are the pools that are not for this node, which is no fault.
 	Skipped []Skipped
 	// Undecided has every entry of the names that depend on labels which are not known.
 	Undecided []Pool
-	// AwaitsNode is set while a Loop follows a Node that it has not been able to read yet. Labels or a cordon may
+	// AwaitsNode is set while the driver follows a Node that it has not been able to read yet. Labels or a cordon may
 	// then still change any pool, so nothing new should be handed out, and what an earlier process has published should stay.
 	AwaitsNode bool
-	// Problems are those of the config, the host and the pools.
+	// UnmatchedCordons are the names in the Node's cordon that no HCA has, as they were typed.
+	UnmatchedCordons []string
+	// Problems are those of the config, the host and the pools. Resolve leaves them to its caller.
 	Problems []problem.Problem
-
-	// cordon is the Node's, with why and when.
-	cordon []cordon.Entry
 }
 
-// Skipped is a pool that is not for this node.
+// Skipped is a pool that is not for this node, for one of two causes.
 type Skipped struct {
-	Name string `json:"name"`
-	Why  string `json:"why"`
+	Name string
+	// MissingLabels has, for each entry of the name, the first label of its nodeSelector that the node lacks.
+	MissingLabels []Label
+	// Optional is the pool, if that is optional and no HCA matches it.
+	Optional *Pool
 }
+
+// Label is one of a nodeSelector.
+type Label struct{ Key, Value string }
+
+// EmptyCause is why a pool offers nothing.
+type EmptyCause string
+
+// The causes. Where several hold, a pool has the first.
+const (
+	ExclusiveMode EmptyCause = "the RDMA namespace mode is exclusive"
+	NoShares      EmptyCause = "rdmaHcaMax is absent or 0"
+	RouteCovers   EmptyCause = "a pod's route would cover another network"
+	NoParent      EmptyCause = "no HCA has an address within network's hosts"
+	AllCordoned   EmptyCause = "all its HCAs are cordoned"
+	NoMember      EmptyCause = "no HCA matches"
+)
 
 // Pool is a configured pool, with a verdict on every HCA of the host.
 type Pool struct {
@@ -51,29 +69,25 @@ type Pool struct {
 	Unmatched  []Unmatched
 	// Lost are the IDs of fixed members that are not there now.
 	Lost []string
-	// Empty says why the pool offers nothing. It is "" if the pool has shares to offer.
-	Empty string
-
-	// inheritedFault is set by Only, if the HCA has no parent or the whole pool has fewer active HCAs than it needs.
-	inheritedFault string
-	// avoid has the other networks within the ranges of the pool's network, and overlaps words them for each range.
-	avoid    []netip.Prefix
-	overlaps []string
-	// harm says which of them a pod's route would cover, or is "".
-	harm string
+	// Empty is "" if the pool has shares to offer.
+	Empty EmptyCause
+	// OtherNetworks are those that lie within the ranges of the pool's network.
+	OtherNetworks []OtherNetwork
+	// Covered is the first of them that a pod's route would cover, or nil.
+	Covered *CoveredNetwork
+	// PartOf is the whole pool, if Only has made this one.
+	PartOf *Pool
 }
 
 // Rejection is why an HCA is not in a pool: the first check that it failed.
 type Rejection struct {
-	HCA string `json:"hca"`
+	HCA string
 	// Selector is a selector's key, such a key with "exclude." in front, "isolated", "uverbs", "cordon",
 	// "network" or "periodicUpdateInterval".
-	Selector api.Selector `json:"selector"`
-	Wanted   []string     `json:"wanted"`
-	Actual   []string     `json:"actual"`
+	Selector api.Selector
+	Wanted   []string
+	Actual   []string
 }
-
-func (r Rejection) String() string { return report.Rejection(r).String() }
 
 // UndecidedNames returns each name in Undecided once.
 func (s *State) UndecidedNames() (names []string) {
@@ -94,8 +108,8 @@ func (s *State) Possible() []Pool {
 // Members returns each HCA that is in a pool, once.
 func (s *State) Members() []*host.HCA { return s.each(func(p *Pool) []*host.HCA { return p.HCAs }) }
 
-// matched returns each HCA that a running pod may hold, once.
-func (s *State) matched() []*host.HCA { return s.each((*Pool).Matched) }
+// Matched returns each HCA that a running pod may hold, once.
+func (s *State) Matched() []*host.HCA { return s.each((*Pool).Matched) }
 
 func (s *State) each(of func(*Pool) []*host.HCA) (hcas []*host.HCA) {
 	seen := map[*host.HCA]bool{}
@@ -135,7 +149,5 @@ func (p *Pool) Matched() []*host.HCA { return slices.Concat(p.HCAs, p.Cordoned, 
 
 // Only returns the pool as if hca were its one member. minActiveHCAs is still judged on the whole pool.
 func (p *Pool) Only(hca *host.HCA) *Pool {
-	only := &Pool{Pool: p.Pool, HCAs: []*host.HCA{hca}, Empty: p.Empty, inheritedFault: p.ownFault(hca), avoid: p.avoid}
-	only.MinActiveHCAs = 0
-	return only
+	return &Pool{Pool: p.Pool, HCAs: []*host.HCA{hca}, Empty: p.Empty, OtherNetworks: p.OtherNetworks, PartOf: p}
 }

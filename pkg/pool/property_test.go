@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
-	"github.com/rdma-shared/rdma-shared-driver/pkg/config"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
 )
@@ -33,7 +32,7 @@ func TestSelectorRules(t *testing.T) {
 		}
 		// members returns a bit for each member.
 		members := func(selectors api.Selectors) (bits int) {
-			p := pool.Resolve(&config.File{Config: api.Config{Pools: []api.Pool{{RdmaHcaMax: 1, Selectors: selectors}}}}, h).Pools[0]
+			p := pool.Resolve([]api.Pool{{RdmaHcaMax: 1, Selectors: selectors}}, h, nil).Pools[0]
 			if len(p.HCAs)+len(p.Rejected) != len(h.HCAs) {
 				t.Fatalf("%v: an HCA has no verdict", selectors)
 			}

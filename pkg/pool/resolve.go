@@ -1,7 +1,6 @@
 package pool
 
 import (
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -9,11 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
-	"github.com/rdma-shared/rdma-shared-driver/internal/cordon"
-	"github.com/rdma-shared/rdma-shared-driver/internal/problem"
-	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
-	"github.com/rdma-shared/rdma-shared-driver/pkg/config"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
 
 // Node is what pools depend on of the Node object, and of its cluster.
@@ -29,25 +25,22 @@ type Node struct {
 	ServicesUnknown string
 }
 
-// Resolve is ResolveOn for a Node that is not known.
-func Resolve(file *config.File, h *host.Host) *State { return ResolveOn(file, h, nil) }
-
-// ResolveOn works out the pools of a node. It reads nothing and changes nothing. If node is nil, no HCA is
-// cordoned, and the pools with a nodeSelector are undecided.
-func ResolveOn(file *config.File, h *host.Host, node *Node) *State {
-	return resolve(file, h, node, nil)
+// Resolve works out the pools of a node from the entries of a config. It reads nothing and changes nothing. If node
+// is nil, no HCA is cordoned, and the pools with a nodeSelector are undecided.
+func Resolve(entries []api.Pool, h *host.Host, node *Node) *State {
+	return FixedMembers(nil).Resolve(entries, h, node)
 }
 
-// members are the IDs of the HCAs of each entry of the config, by entryKey.
-type members map[string][]string
+// FixedMembers has the IDs of the HCAs of each entry, for a config whose periodicUpdateInterval is 0.
+type FixedMembers map[string][]string
 
 // entryKey is unique in a config, since a second entry with the same name and nodeSelector is an error.
 func entryKey(spec api.Pool) string {
 	return spec.Name() + " " + labels.FormatLabels(spec.NodeSelector)
 }
 
-// freeze adds the pools of state that m lacks. Those are the ones that have just begun to apply to the node.
-func (m members) freeze(state *State) {
+// Freeze adds the pools of state that m lacks. Those are the ones that have just begun to apply to the node.
+func (m FixedMembers) Freeze(state *State) {
 	for _, pool := range state.Pools {
 		key := entryKey(pool.Pool)
 		if _, frozen := m[key]; frozen {
@@ -63,28 +56,22 @@ func (m members) freeze(state *State) {
 // resolver makes one state.
 type resolver struct {
 	*State
-	node       *Node
-	fixed      members
+	fixed      FixedMembers
 	candidates []candidate
-	names      names
+	names      Names
 	cordoned   map[*host.HCA]bool
 }
 
-// resolve takes the members of a pool from fixed in place of its selectors, where that has them.
-func resolve(file *config.File, h *host.Host, node *Node, fixed members) *State {
-	r := &resolver{State: &State{Host: h}, node: node, fixed: fixed}
+// Resolve takes the members of a pool from m in place of its selectors, where m has them.
+func (m FixedMembers) Resolve(entries []api.Pool, h *host.Host, node *Node) *State {
+	r := &resolver{State: &State{Host: h, Node: node}, fixed: m, names: NamesOf(h)}
 	for i := range h.HCAs {
 		r.candidates = append(r.candidates, newCandidate(&h.HCAs[i]))
 	}
-	r.names = namesOf(r.candidates)
 	r.applyCordon()
-	if node != nil {
-		r.cordon = cordon.Parse(node.Cordon, node.CordonNotes)
+	for _, ofOneName := range byName(entries) {
+		r.decide(ofOneName)
 	}
-	for _, entries := range byName(file.Pools) {
-		r.decide(entries)
-	}
-	r.Problems = slices.Concat(file.Warnings, r.hostProblems(), r.Problems, r.disagreements(), r.undecidedProblems(), r.portProblems())
 	return r.State
 }
 
@@ -106,37 +93,33 @@ func byName(specs []api.Pool) (groups [][]api.Pool) {
 // decide adds the first of a name's entries that is for this node.
 func (r *resolver) decide(entries []api.Pool) {
 	// An entry without a nodeSelector hides all after it, so only a name with one entry needs no labels.
-	if r.node == nil && len(entries[0].NodeSelector) > 0 {
+	if r.Node == nil && len(entries[0].NodeSelector) > 0 {
 		for _, spec := range entries {
 			r.Undecided = append(r.Undecided, r.pool(spec))
 		}
 		return
 	}
-	var misses []string
+	skipped := Skipped{Name: entries[0].Name()}
 	for _, spec := range entries {
-		miss := r.whyNotSelected(spec)
-		if miss == "" {
+		label, isMissing := r.missingLabel(spec)
+		if !isMissing {
 			r.add(r.pool(spec))
 			return
 		}
-		misses = append(misses, miss)
+		skipped.MissingLabels = append(skipped.MissingLabels, label)
 	}
-	r.Skipped = append(r.Skipped, Skipped{Name: entries[0].Name(), Why: "nodeSelector wants " + wording.List(misses)})
+	r.Skipped = append(r.Skipped, skipped)
 }
 
-// whyNotSelected returns the first label of a nodeSelector that the node does not have, or "".
-func (r *resolver) whyNotSelected(spec api.Pool) string {
+// missingLabel returns the first label of a nodeSelector that the node does not have.
+func (r *resolver) missingLabel(spec api.Pool) (label Label, isMissing bool) {
 	for _, key := range slices.Sorted(maps.Keys(spec.NodeSelector)) {
 		wanted := spec.NodeSelector[key]
-		value, present := r.node.Labels[key]
-		if !present {
-			return fmt.Sprintf("%s=%s (found no such label)", key, wanted)
-		}
-		if value != wanted {
-			return fmt.Sprintf("%s=%s (found %q)", key, wanted, value)
+		if value, present := r.Node.Labels[key]; !present || value != wanted {
+			return Label{key, wanted}, true
 		}
 	}
-	return ""
+	return Label{}, false
 }
 
 func (r *resolver) pool(spec api.Pool) Pool {
@@ -152,7 +135,7 @@ func (r *resolver) pool(spec api.Pool) Pool {
 			pool.Rejected = append(pool.Rejected, rejection)
 		case r.cordoned[c.HCA]:
 			pool.Cordoned = append(pool.Cordoned, c.HCA)
-			pool.Rejected = append(pool.Rejected, Rejection{c.Name, cordonCheck, []string{"an HCA in service"}, []string{"a cordoned one"}})
+			pool.Rejected = append(pool.Rejected, Rejection{c.Name, CordonCheck, []string{"an HCA in service"}, []string{"a cordoned one"}})
 		case pool.LacksParent(c.HCA):
 			pool.Parentless = append(pool.Parentless, c.HCA)
 			pool.Rejected = append(pool.Rejected, pool.rejectParentless(c.HCA))
@@ -161,8 +144,30 @@ func (r *resolver) pool(spec api.Pool) Pool {
 		}
 	}
 	r.checkOverlaps(&pool)
-	pool.Empty, _ = r.whyEmpty(&pool)
+	pool.Empty = r.emptyCause(&pool)
 	return pool
+}
+
+func (r *resolver) emptyCause(p *Pool) EmptyCause {
+	switch {
+	case r.Host.Exclusive:
+		return ExclusiveMode
+	case p.RdmaHcaMax == 0:
+		return NoShares
+	case p.Covered != nil:
+		return RouteCovers
+	case len(p.HCAs) > 0:
+		return ""
+	case len(p.Cordoned) > 0 && p.PerHCA:
+		// Its devices stay, with a taint.
+		return ""
+	case len(p.Parentless) > 0:
+		return NoParent
+	case len(p.Cordoned) > 0:
+		return AllCordoned
+	default:
+		return NoMember
+	}
 }
 
 // checkFixed overrides the selectors' verdict: an HCA is a member if it was one when the config was read, whatever
@@ -176,26 +181,14 @@ func (p *Pool) checkFixed(c candidate, bySelectors Rejection, rejected bool) (Re
 	if rejected {
 		return bySelectors, true
 	}
-	return Rejection{c.Name, fixedCheck, []string{"an HCA from when the config was read"}, []string{"a later one"}}, true
+	return Rejection{c.Name, FixedCheck, []string{"an HCA from when the config was read"}, []string{"a later one"}}, true
 }
 
 func (r *resolver) add(pool Pool) {
 	if pool.Optional && r.nothingMatches(&pool) {
-		why, _ := r.whyNoMember(&pool)
-		r.Skipped = append(r.Skipped, Skipped{Name: pool.Name(), Why: "it is optional, and " + why})
+		r.Skipped = append(r.Skipped, Skipped{Name: pool.Name(), Optional: &pool})
 		return
 	}
-	if why, remedy := r.whyEmpty(&pool); why != "" {
-		r.Problems = append(r.Problems, problem.Problem{
-			Reason:  problem.PoolEmpty,
-			Pool:    pool.Name(),
-			Message: fmt.Sprintf("pool %s is empty: %s", pool.Name(), why),
-			Remedy:  remedy,
-		})
-	} else {
-		r.Problems = append(r.Problems, r.poolProblems(&pool)...)
-	}
-	r.Problems = slices.Concat(r.Problems, parentProblems(&pool), r.overlapProblems(&pool))
 	r.Pools = append(r.Pools, pool)
 }
 
@@ -203,27 +196,6 @@ func (r *resolver) add(pool Pool) {
 // Those are faults, also for an optional pool.
 func (r *resolver) nothingMatches(p *Pool) bool {
 	_, blind := problem.Find(r.Host.Problems, problem.NoSysfs)
-	unusable := slices.ContainsFunc(p.Rejected, func(rejection Rejection) bool { return rejection.Selector == uverbsCheck })
+	unusable := slices.ContainsFunc(p.Rejected, func(rejection Rejection) bool { return rejection.Selector == UverbsCheck })
 	return len(p.Matched())+len(p.Lost) == 0 && !blind && !unusable
-}
-
-// hostProblems leaves out what a node lacks, such as an HCA or a kernel module, if no pool is meant for it.
-func (r *resolver) hostProblems() []problem.Problem {
-	if len(r.Skipped) == 0 || len(r.Pools)+len(r.Undecided) > 0 {
-		return r.Host.Problems
-	}
-	return slices.DeleteFunc(slices.Clone(r.Host.Problems), func(p problem.Problem) bool {
-		return p.Reason != problem.NoSysfs && p.Reason != problem.ScanFailed
-	})
-}
-
-func (r *resolver) undecidedProblems() []problem.Problem {
-	if len(r.Undecided) == 0 {
-		return nil
-	}
-	return []problem.Problem{{
-		Reason:  problem.LabelsUnknown,
-		Message: "the node's labels are not known, and they decide on " + wording.List(r.UndecidedNames()),
-		Remedy:  "give inspect --node-labels; a running driver goes on as soon as it can read its Node",
-	}}
 }

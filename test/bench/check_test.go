@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/rdma-shared/rdma-shared-driver/test/checkout"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakefleet"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakefleet"
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
 )
 

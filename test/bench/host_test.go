@@ -9,9 +9,10 @@ import (
 	"time"
 
 	"github.com/rdma-shared/rdma-shared-driver/pkg/config"
+	"github.com/rdma-shared/rdma-shared-driver/pkg/diagnosis"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
 )
 
@@ -19,7 +20,9 @@ import (
 func scanner(b *testing.B, made *fakehost.Host, pools int) func() time.Duration {
 	file, err := config.Parse("c", []byte(h.Rails(pools-1, 1000)+"  - {resourceName: all, rdmaHcaMax: 1000, selectors: {vendors: [15b3]}}"))
 	h.Must(b, err)
-	return func() time.Duration { return timed(func() { pool.Resolve(file, host.Scan(made.Root)) }) }
+	return func() time.Duration {
+		return timed(func() { diagnosis.Problems(pool.Resolve(file.Pools, host.Scan(made.Root), nil)) })
+	}
 }
 
 func BenchmarkScan800Against80(b *testing.B) {

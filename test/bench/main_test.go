@@ -14,12 +14,12 @@ import (
 	"time"
 
 	"github.com/rdma-shared/rdma-shared-driver/test/checkout"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakeapi"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakekubelet"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/apifront"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakekubelet"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeruntime"
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
-	"github.com/rdma-shared/rdma-shared-driver/test/internal/apifront"
-	"github.com/rdma-shared/rdma-shared-driver/test/internal/fakeruntime"
 )
 
 // The binaries of the image.

@@ -13,9 +13,9 @@ import (
 	nriapi "github.com/containerd/nri/pkg/api"
 	"github.com/containerd/nri/pkg/stub"
 
-	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeruntime"
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
-	"github.com/rdma-shared/rdma-shared-driver/test/internal/fakeruntime"
 )
 
 // emptyPluginSocket, in the environment, turns the test binary into an NRI plugin that does nothing.

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/rdma-shared/rdma-shared-driver/test/checkout"
-	"github.com/rdma-shared/rdma-shared-driver/test/internal/job"
+	"github.com/rdma-shared/rdma-shared-driver/test/job"
 )
 
 // breakARail mends the rail afterwards, for those who keep the cluster.

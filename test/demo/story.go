@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rdma-shared/rdma-shared-driver/test/internal/job"
+	"github.com/rdma-shared/rdma-shared-driver/test/job"
 	"github.com/rdma-shared/rdma-shared-driver/test/lab"
 )
 

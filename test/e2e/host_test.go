@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
 	"github.com/rdma-shared/rdma-shared-driver/test/lab"
 )

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
-	"github.com/rdma-shared/rdma-shared-driver/test/internal/job"
+	"github.com/rdma-shared/rdma-shared-driver/test/job"
 	"github.com/rdma-shared/rdma-shared-driver/test/lab"
 )
 

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
-	"github.com/rdma-shared/rdma-shared-driver/test/internal/job"
+	"github.com/rdma-shared/rdma-shared-driver/test/job"
 	"github.com/rdma-shared/rdma-shared-driver/test/lab"
 )
 

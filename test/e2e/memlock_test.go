@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
-	"github.com/rdma-shared/rdma-shared-driver/test/internal/job"
+	"github.com/rdma-shared/rdma-shared-driver/test/job"
 	"github.com/rdma-shared/rdma-shared-driver/test/lab"
 )
 

@@ -17,7 +17,7 @@ import (
 
 	"github.com/rdma-shared/rdma-shared-driver/pkg/config"
 	"github.com/rdma-shared/rdma-shared-driver/test/checkout"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakelists"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakelists"
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
 )
 

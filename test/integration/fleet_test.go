@@ -8,12 +8,12 @@ import (
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakeapi"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakekubelet"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/apifront"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakekubelet"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/shapes"
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
-	"github.com/rdma-shared/rdma-shared-driver/test/internal/apifront"
-	"github.com/rdma-shared/rdma-shared-driver/test/shapes"
 )
 
 const fleetConfig = `configList:

@@ -6,9 +6,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rdma-shared/rdma-shared-driver/test/fakeapi"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakekubelet"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakekubelet"
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
 )
 

@@ -11,11 +11,11 @@ import (
 	nriapi "github.com/containerd/nri/pkg/api"
 	appsv1 "k8s.io/api/apps/v1"
 
-	"github.com/rdma-shared/rdma-shared-driver/test/fakeapi"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakekubelet"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakekubelet"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeruntime"
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
-	"github.com/rdma-shared/rdma-shared-driver/test/internal/fakeruntime"
 )
 
 // hookedHost returns a host whose mounts are those of the test.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
 	"github.com/rdma-shared/rdma-shared-driver/test/checkout"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakelists"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakelists"
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
 )
 

@@ -16,9 +16,9 @@ import (
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/test/checkout"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakeapi"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakelists"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakelists"
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
 )
 

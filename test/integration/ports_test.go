@@ -3,11 +3,11 @@ package integration
 import (
 	"testing"
 
-	"github.com/rdma-shared/rdma-shared-driver/test/fakeapi"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakekubelet"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakekubelet"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeruntime"
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
-	"github.com/rdma-shared/rdma-shared-driver/test/internal/fakeruntime"
 )
 
 func TestASlowPortKeepsNewPodsOffUntilItIsRepaired(t *testing.T) {

@@ -11,11 +11,11 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 
 	"github.com/rdma-shared/rdma-shared-driver/pkg/config"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakeapi"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakehost"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakekubelet"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakekubelet"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeruntime"
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
-	"github.com/rdma-shared/rdma-shared-driver/test/internal/fakeruntime"
 )
 
 const limitedPools = `configList:

@@ -1,0 +1,142 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+	cmdutil "k8s.io/kubectl/pkg/cmd/util"
+
+	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/plan"
+	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
+)
+
+type planOptions struct {
+	common
+	files   []string
+	release string
+}
+
+// NewCmdPlan returns "kubectl rdma plan".
+func NewCmdPlan(f cmdutil.Factory, streams genericiooptions.IOStreams) *cobra.Command {
+	o := &planOptions{common: common{IOStreams: streams}}
+	command := &cobra.Command{
+		Use:   "plan -f VALUES",
+		Short: "Show what a helm upgrade would do to the pools, and to the pods that hold them",
+		Long: "Show what a helm upgrade would do to the pools, and to the pods that hold them. It changes nothing.\n\n" +
+			"The exit status is 2 if a running pod could not restart, a pool would turn empty or unhealthy, or a range in use would be mapped anew.\n" +
+			"It is 1 if the values would be refused, or a node could not be asked.",
+		Example: "  kubectl rdma plan -f values.yaml\n  echo 'mode: both' | kubectl rdma plan -f values.yaml -f -",
+		Args:    withUsage(cobra.NoArgs),
+		RunE:    run(f, o),
+	}
+	o.addOutputFlag(command)
+	command.Flags().StringSliceVarP(&o.files, "values", "f", nil, "The values files that Helm will get, in the same order; - is standard input")
+	command.Flags().StringVar(&o.release, "release", "", "The Helm release, if the cluster has several")
+	return command
+}
+
+func (o *planOptions) Validate() error {
+	if len(o.files) == 0 {
+		return errors.New("name the chart's values with -f")
+	}
+	return o.common.Validate()
+}
+
+func (o *planOptions) Run(ctx context.Context) error {
+	values, err := plan.NewValues()
+	if err != nil {
+		return err
+	}
+	for _, name := range o.files {
+		text, err := o.readFile(name)
+		if err != nil {
+			return err
+		}
+		if err := values.Add(text); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	result, err := plan.Make(ctx, o.client, o.release, values)
+	if err != nil {
+		return err
+	}
+	if o.forPrograms() {
+		err = printObject(&o.common, result)
+	} else {
+		err = o.print(result)
+	}
+	if err != nil {
+		return err
+	}
+	return verdictOnPlan(result)
+}
+
+func (o *planOptions) readFile(name string) ([]byte, error) {
+	if name == "-" {
+		return io.ReadAll(o.In)
+	}
+	return os.ReadFile(name)
+}
+
+func verdictOnPlan(p *plan.Plan) error {
+	switch {
+	case len(p.Errors) > 0:
+		return errors.New("these values would be refused")
+	case len(p.Stranded) > 0:
+		return findingError("running pods could not restart after this upgrade")
+	case slices.ContainsFunc(p.Changes, plan.ChangeOnNodes.IsHarm):
+		return findingError("a pool would turn empty or unhealthy")
+	case slices.ContainsFunc(p.Changes, plan.ChangeOnNodes.IsRemapping):
+		return findingError("new pods could get the addresses of running ones")
+	case len(p.Unknown) > 0:
+		return errors.New("some nodes could not be asked")
+	default:
+		return nil
+	}
+}
+
+func (o *planOptions) print(p *plan.Plan) error {
+	if p.Mode != p.OldMode {
+		fmt.Fprintf(o.Out, "The mode changes from %s to %s.\n\n", p.OldMode, p.Mode)
+	}
+	refused := [][]string{{"ERROR"}}
+	for _, message := range p.Errors {
+		refused = append(refused, []string{message})
+	}
+	changes := [][]string{{"POOL", "NODES", "CHANGE", "DETAIL"}}
+	for _, change := range p.Changes {
+		nodes := wording.List(change.Nodes)
+		if o.output == "wide" {
+			nodes = strings.Join(change.Nodes, ", ")
+		}
+		changes = append(changes, []string{change.Pool, nodes, change.Kind, change.Detail})
+	}
+	stranded := [][]string{{"COULD NOT RESTART", "NODE", "POOL", "CAUSE"}}
+	for _, pod := range p.Stranded {
+		stranded = append(stranded, []string{pod.Namespace + "/" + pod.Pod, pod.Node, pod.Pool, pod.Cause})
+	}
+	unknown := [][]string{{"NOT KNOWN", "CAUSE"}}
+	for _, group := range p.Unknown {
+		for _, node := range group.Nodes {
+			unknown = append(unknown, []string{node, group.Cause})
+		}
+	}
+	for _, table := range [][][]string{refused, changes, stranded, unknown} {
+		if len(table) == 1 {
+			continue
+		}
+		if err := o.printTable(table); err != nil {
+			return err
+		}
+		fmt.Fprintln(o.Out)
+	}
+	_, err := fmt.Fprintf(o.Out, "Nodes that keep their pools as they are: %d\n", len(p.Unchanged))
+	return err
+}

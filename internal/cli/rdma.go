@@ -1,0 +1,129 @@
+// Package cli has the commands of kubectl rdma. Each has a file with its options and a constructor, which NewCmdRDMA lists.
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+	"k8s.io/client-go/rest"
+	cmdutil "k8s.io/kubectl/pkg/cmd/util"
+
+	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/cluster"
+	"github.com/rdma-shared/rdma-shared-driver/internal/report"
+)
+
+// NewCmdRDMA returns the root command. It prints its own errors, and no control character reaches the streams.
+func NewCmdRDMA(version string, streams genericiooptions.IOStreams) *cobra.Command {
+	streams.Out = escapingWriter{streams.Out}
+	streams.ErrOut = escapingWriter{streams.ErrOut}
+	root := &cobra.Command{
+		Use:          "kubectl-rdma",
+		Short:        "Show who uses the shared RDMA pools, and why a pod waits for one",
+		Annotations:  map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl rdma"},
+		Version:      version,
+		SilenceUsage: true,
+	}
+	root.SetOut(streams.Out)
+	root.SetErr(streams.ErrOut)
+	root.SetErrPrefix("error:")
+	flags := genericclioptions.NewConfigFlags(true).WithWrapConfigFn(func(config *rest.Config) *rest.Config {
+		// The pages of a list come one after another, so the default of 5 requests a second would only add pauses.
+		config.QPS = -1
+		config.ContentType = runtime.ContentTypeProtobuf
+		config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+		return config
+	})
+	flags.AddFlags(root.PersistentFlags())
+	f := cmdutil.NewFactory(flags)
+	completeFlag(root, "namespace", completion(f, namespaces))
+	completeFlag(root, "context", completion(f, contexts(f)))
+	root.AddCommand(
+		NewCmdStatus(f, streams),
+		NewCmdPods(f, streams),
+		NewCmdWhy(f, streams),
+		NewCmdInspect(f, streams),
+		NewCmdCheck(f, streams),
+		NewCmdCordon(f, streams),
+		NewCmdUncordon(f, streams),
+		NewCmdDrain(f, streams),
+		NewCmdPlan(f, streams),
+	)
+	return root
+}
+
+// options are the flags and arguments of one command. They embed common, and replace those of its steps that they need to.
+type options interface {
+	Complete(f cmdutil.Factory, args []string) error
+	Validate() error
+	Run(ctx context.Context) error
+	warnOfPermissions()
+}
+
+// run returns a command's RunE.
+func run(f cmdutil.Factory, o options) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		if err := o.Complete(f, args); err != nil {
+			return err
+		}
+		if err := o.Validate(); err != nil {
+			return err
+		}
+		defer o.warnOfPermissions()
+		return o.Run(command.Context())
+	}
+}
+
+// common are the options that all commands have.
+type common struct {
+	genericiooptions.IOStreams
+	args      []string
+	output    string
+	namespace string
+	client    *cluster.Client
+	// warned is set once the permissions that the user lacks have been named.
+	warned bool
+}
+
+// Complete reads the kubeconfig. It makes no request.
+func (o *common) Complete(f cmdutil.Factory, args []string) (err error) {
+	o.args = args
+	o.client = &cluster.Client{}
+	if o.client.Config, err = f.ToRESTConfig(); err != nil {
+		return err
+	}
+	if o.client.Interface, err = f.KubernetesClientSet(); err != nil {
+		return err
+	}
+	o.namespace, _, err = f.ToRawKubeConfigLoader().Namespace()
+	return err
+}
+
+// askNode returns a node's drivers, and the report of the first. That is nil if it cannot be had, and a warning says why.
+func (o *common) askNode(ctx context.Context, node string) (drivers []cluster.Driver, r *report.Report) {
+	drivers, _, err := o.client.Drivers(ctx, node)
+	if len(drivers) > 0 {
+		r, err = o.client.Report(ctx, drivers[0])
+	}
+	if err != nil {
+		o.warn("%v", err)
+	}
+	return drivers, r
+}
+
+// nodeName also takes node/NAME, as "kubectl get -o name" prints it.
+func nodeName(arg string) string { return strings.TrimPrefix(arg, "node/") }
+
+// withUsage adds the command's usage to the error of check, which only counts the arguments.
+func withUsage(check cobra.PositionalArgs) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if err := check(command, args); err != nil {
+			return fmt.Errorf("%w\nusage: %s", err, command.UseLine())
+		}
+		return nil
+	}
+}
