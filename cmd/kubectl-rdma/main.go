@@ -17,7 +17,7 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/cli"
 )
 
-// version is set by the linker in release builds.
+// version is set by the linker, in the builds of make.
 var version string
 
 func main() {

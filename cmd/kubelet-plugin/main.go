@@ -81,12 +81,14 @@ func (p *plugin) parts(calls *metrics.Metrics) (daemon.Parts, error) {
 	options.HostRoot = p.HostRoot
 	options.KubeletRoot = p.KubeletRoot
 	options.CDIDir = p.CDIDir
-	options.Metrics = calls
-	options.Turn = election.Turn()
-	options.Hook = hook
-	options.Node = api.Node
+	options.Observe = calls.Observe
+	options.Election = election
+	options.NodeUID = api.Node.UID
+	if hook != nil {
+		options.Hook = hook
+	}
 
-	components := []daemon.Component{nodeevents.Component(clientset, api.Node, election.Turn())}
+	components := []daemon.Component{nodeevents.Component(clientset, api.Node, election)}
 	if p.placeholders {
 		components = append(components, placeholder.Components(p.KubeletRoot, api.Node, calls)...)
 	}
@@ -100,10 +102,5 @@ func (p *plugin) newElection() *writer.Election {
 	_ = os.MkdirAll(dir, 0o750)
 	self := p.Process()
 	_, self.Socket = kubeletdir.DRASockets(p.KubeletRoot, p.options.PodUID)
-	return &writer.Election{
-		Dir:       filepath.Join(dir, "writers"),
-		Self:      self,
-		Sockets:   func() []string { return kubeletdir.OtherDRADrivers(p.KubeletRoot, p.options.PodUID) },
-		SocketDir: kubeletdir.Registry(p.KubeletRoot),
-	}
+	return &writer.Election{Dir: filepath.Join(dir, "writers"), Self: self}
 }

@@ -41,10 +41,10 @@ func main() {
 func (p *plugin) parts(calls *metrics.Metrics) (daemon.Parts, error) {
 	p.plugins.KubeletRoot = p.KubeletRoot
 	p.plugins.CDIDir = p.CDIDir
-	p.plugins.Metrics = calls
+	p.plugins.Observe = calls.Observe
 	parts := daemon.Parts{Frontend: &p.plugins, Count: usage.CountDevices}
 	var err error
-	// Without CDI there is no file to share, so several releases can serve a node side by side.
+	// Without CDI there is no file to share, so several Helm releases can serve a node side by side.
 	if p.plugins.UseCDI {
 		// A kubelet that starts deletes the sockets in this directory, and leaves directories alone.
 		dir := filepath.Join(kubeletdir.DevicePlugins(p.KubeletRoot), "rdma-shared-writers")
@@ -53,7 +53,9 @@ func (p *plugin) parts(calls *metrics.Metrics) (daemon.Parts, error) {
 		if err != nil {
 			return daemon.Parts{}, err
 		}
-		p.plugins.Turn = parts.Election.Turn()
+		p.plugins.Election = parts.Election
+	}
+	if parts.Hook != nil {
 		p.plugins.Hook = parts.Hook
 	}
 	if p.NodeName != "" {

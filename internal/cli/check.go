@@ -34,6 +34,16 @@ const checkExample = `  kubectl rdma check rdma/roce --image registry.example.co
 // poolFlags are those that make no sense with pod/NAME.
 var poolFlags = []string{"image", "node", "selector", "annotation", "host-network", "bandwidth", "cordon", "timeout", "run-timeout"}
 
+var checkFlags = check.OptionNames{
+	Image:        "--image",
+	Namespace:    "-n",
+	Nodes:        "--node",
+	Selector:     "-l",
+	Annotations:  "--annotation",
+	HostNetwork:  "--host-network",
+	StartTimeout: "--timeout",
+}
+
 type checkOptions struct {
 	common
 	check.Options
@@ -140,6 +150,7 @@ func (o *checkOptions) Run(ctx context.Context) error {
 		return err
 	}
 	o.Namespace = o.namespace
+	o.Names = checkFlags
 	o.Warn = o.warn
 	o.Say = func(format string, args ...any) { fmt.Fprintf(o.ErrOut, format+"\n", args...) }
 	results, faults, err := check.Run(ctx, o.client, view, o.Options)

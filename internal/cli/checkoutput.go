@@ -11,7 +11,7 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/fabric"
 )
 
-// checkResult is a released format.
+// checkResult is a stable format.
 type checkResult struct {
 	Results []portResult         `json:"results"`
 	Rails   []fabric.RailFault   `json:"rails,omitempty"`

@@ -14,7 +14,7 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/podcheck"
 )
 
-// podResult is a released format.
+// podResult is a stable format.
 type podResult struct {
 	Namespace string             `json:"namespace"`
 	Pod       string             `json:"pod"`

@@ -92,7 +92,7 @@ func TestWhatACordonIsStoredAs(t *testing.T) {
 
 func TestACordonKeepsWhatOthersWrote(t *testing.T) {
 	const written = `managedFields: [{time: "2026-03-01T10:00:00Z", fieldsV1: {"f:metadata": {"f:annotations": {"f:` + api.Cordon + `": {}}}}}]`
-	server := fakelists.Start(t, join(annotatedNode(api.Cordon+`: "mlx5_0,gone"`, written), driver("dra")), fakelists.Options{Probe: answers(releasedReport)})
+	server := fakelists.Start(t, join(annotatedNode(api.Cordon+`: "mlx5_0,gone"`, written), driver("dra")), fakelists.Options{Probe: answers(smallReport)})
 	prints(t, server, "status", "mlx5_0,gone", "!REASON")
 	prints(t, server, "cordon node-1 mlx5_1")
 	wantCordon(t, server, "mlx5_0,gone,mlx5_1")

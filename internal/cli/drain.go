@@ -21,8 +21,8 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/report"
 )
 
-// cordonPatience is how long the driver may take to obey a cordon.
-const cordonPatience = 30 * time.Second
+// cordonTimeout is how long the driver may take to obey a cordon.
+const cordonTimeout = 30 * time.Second
 
 type drainOptions struct {
 	hcaOptions
@@ -119,7 +119,7 @@ func (o *drainOptions) askHost(ctx context.Context, view *cluster.View) (*cluste
 // awaitCordon waits until the pods that replace the evicted ones cannot get the HCAs, and returns the holders as of then.
 func (o *drainOptions) awaitCordon(ctx context.Context, d cluster.Driver, hcas []string) (view *cluster.View, err error) {
 	// The first look comes after a second, so that the start time of a replacement is later than that of the cordon.
-	err = wait.PollUntilContextTimeout(ctx, time.Second, cordonPatience, false, func(context.Context) (bool, error) {
+	err = wait.PollUntilContextTimeout(ctx, time.Second, cordonTimeout, false, func(context.Context) (bool, error) {
 		r, err := o.client.Report(ctx, d)
 		if r == nil {
 			return false, cmp.Or(err, errMayNotAsk)
@@ -130,7 +130,7 @@ func (o *drainOptions) awaitCordon(ctx context.Context, d cluster.Driver, hcas [
 		return d.IgnoresCordon() || !slices.ContainsFunc(hcas, func(hca string) bool { return o.isOffered(hca, r, view) }), nil
 	})
 	if wait.Interrupted(err) && ctx.Err() == nil {
-		err = fmt.Errorf(`the driver has not obeyed the cordon within %s, so no pod was evicted; "kubectl rdma inspect %s" says why`, cordonPatience, o.node)
+		err = fmt.Errorf(`the driver has not obeyed the cordon within %s, so no pod was evicted; "kubectl rdma inspect %s" says why`, cordonTimeout, o.node)
 	}
 	return view, err
 }

@@ -23,7 +23,7 @@ import (
 // nodesAskedByDefault keeps the plain table quick. Each node costs an exec in its driver's pod.
 const nodesAskedByDefault = 32
 
-// podsResult is a released format.
+// podsResult is a stable format.
 type podsResult struct {
 	Pods    []cluster.Holder     `json:"pods"`
 	Lacking []cluster.Permission `json:"lacking,omitempty"`

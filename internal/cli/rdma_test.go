@@ -143,11 +143,10 @@ func answers(text string) func(io.Writer, string) {
 	return func(stdout io.Writer, _ string) { _, _ = io.WriteString(stdout, text) }
 }
 
-// releasedReport is as from a driver whose problems have no field "pool".
-const releasedReport = `{
+const smallReport = `{
   "hcas": [{"name": "mlx5_0", "pciAddress": "0000:3b:00.0", "netdevs": [{"name": "ib0", "role": "own"}]}, {"name": "mlx5_1"}],
   "pools": [{"name": "rdma/ib", "hcas": ["mlx5_0", "mlx5_1"]}, {"name": "rdma/none"}, {"name": "rdma/out", "rejected": [{"selector": "cordon"}]}],
-  "problems": [{"reason": "RDMAPoolEmpty", "message": "pool rdma/none is empty: ifNames wants ib9", "remedy": "fix ifNames"}]}`
+  "problems": [{"reason": "RDMAPoolEmpty", "pool": "rdma/none", "message": "pool rdma/none is empty: ifNames wants ib9", "remedy": "fix ifNames"}]}`
 
 func TestOnlyTheDriversOwnPodsAndConfigAreTrusted(t *testing.T) {
 	for name, lookAlike := range map[string]string{
@@ -158,7 +157,7 @@ func TestOnlyTheDriversOwnPodsAndConfigAreTrusted(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			server := fakelists.Start(t, join(legacyNode("node-1", "real/ib: 3, fake/ib: 3, unmounted/ib: 3"), pod("user", "nodeName: node-1, "+limits("real/ib: 1"), ""),
 				lookAlike, configMap("tenant", "config", "fake"), driver("legacy"), configMap("system", "config", "real"), configMap("system", "other", "unmounted"),
-			), fakelists.Options{Probe: answers(releasedReport)})
+			), fakelists.Options{Probe: answers(smallReport)})
 			prints(t, server, "status", "real/ib node-1 3 1 2", "!fake", "!unmounted")
 			prints(t, server, "inspect node-1", "mlx5_0")
 			prints(t, server, "inspect node-1 --plugin dra", "no such pod of the chart runs on node-1")
@@ -173,7 +172,7 @@ func TestOnlyTheDriversOwnPodsAndConfigAreTrusted(t *testing.T) {
 
 func TestStatusAndCompletionNeverExec(t *testing.T) {
 	server := fakelists.Start(t, join(driver("dra"), class("ib"), slice("node-1", "ib", device("hca0", 1), device("hca1", 1)), pod("waits", "", "phase: Pending"),
-		`{apiVersion: v1, kind: Node, metadata: {name: node-1, annotations: {`+api.Cordon+`: "ib7,ib8"}}}`), fakelists.Options{Probe: answers(releasedReport)})
+		`{apiVersion: v1, kind: Node, metadata: {name: node-1, annotations: {`+api.Cordon+`: "ib7,ib8"}}}`), fakelists.Options{Probe: answers(smallReport)})
 	for args, want := range map[string]string{
 		"status ":               "rdma/ib",
 		"pods --node ":          "node-1",
@@ -231,7 +230,7 @@ func TestNoControlCharacterFromTheClusterIsPrinted(t *testing.T) {
 }
 
 func TestCordonAndUncordon(t *testing.T) {
-	server := fakelists.Start(t, join(node("node-1", ""), node("node-2", ""), driver("legacy")), fakelists.Options{Probe: answers(releasedReport)})
+	server := fakelists.Start(t, join(node("node-1", ""), node("node-2", ""), driver("legacy")), fakelists.Options{Probe: answers(smallReport)})
 	prints(t, server, "cordon node-1 mlx5_7", `error: node-1 has no HCA "mlx5_7", only mlx5_0, mlx5_1`)
 	prints(t, server, "cordon node/node-1 ib0 mlx5_1,ib0", "node/node-1 has cordoned: ib0, mlx5_1 Warning: the legacy plugin on node-1 does not read its Node")
 	prints(t, server, "cordon node-1 --force mlx5_7", "has cordoned: ib0, mlx5_1, mlx5_7")

@@ -19,7 +19,7 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
 )
 
-// statusResult is a released format.
+// statusResult is a stable format.
 type statusResult struct {
 	Pools   []poolOnNode         `json:"pools"`
 	Cordons []cordonOnNode       `json:"cordons,omitempty"`

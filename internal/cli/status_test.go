@@ -69,7 +69,7 @@ func TestAWarningNamesOnlyPermissionsThatMatter(t *testing.T) {
 
 func TestPodsAsksOneDriverOfANodeForTheHCAs(t *testing.T) {
 	objects := join(legacyNode("node-1", "rdma/ib: 5"), driver("legacy"), driver("dra"), pod("p", "nodeName: node-1, "+limits("rdma/ib: 2"), ""))
-	server := fakelists.Start(t, objects, fakelists.Options{Probe: answers(releasedReport)})
+	server := fakelists.Start(t, objects, fakelists.Options{Probe: answers(smallReport)})
 	prints(t, server, "pods -o json", `{ "pods": [ { "namespace": "default", "pod": "p", "pool": "rdma/ib", "node": "node-1", "shares": 2, "through": "legacy", "hcas": [ "mlx5_0", "mlx5_1" ] } ] }`)
 	if execs := server.Requests("/exec"); len(execs) != 1 {
 		t.Error(execs)

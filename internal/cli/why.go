@@ -14,7 +14,7 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/report"
 )
 
-// whyResult is a released format.
+// whyResult is a stable format.
 type whyResult struct {
 	*why.Answer
 	Lacking []cluster.Permission `json:"lacking,omitempty"`

@@ -12,7 +12,7 @@ import (
 type whyCase struct{ objects, cause, words string }
 
 func testWhy(t *testing.T, options fakelists.Options, cases map[string]whyCase) {
-	options.Probe = answers(releasedReport)
+	options.Probe = answers(smallReport)
 	for name, test := range cases {
 		t.Run(name, func(t *testing.T) {
 			prints(t, fakelists.Start(t, test.objects, options), "why p -o json", `"cause": "`+test.cause+`"`, test.words)

@@ -1,6 +1,6 @@
 // Package cordon reads and writes the two annotations of a Node that take HCAs out of service.
 //
-// api.Cordon alone decides which HCAs those are, so drivers of every release agree. api.CordonNotes adds why and when.
+// api.Cordon alone decides which HCAs those are. api.CordonNotes adds why and when.
 package cordon
 
 import (
@@ -12,7 +12,7 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
 )
 
-// Entry is one name in a cordon. Its JSON is a released format.
+// Entry is one name in a cordon. Its JSON is a stable format.
 type Entry struct {
 	// HCA is as in api.Cordon: an RDMA name, a netdev or a PCI address.
 	HCA string `json:"hca"`
@@ -39,7 +39,7 @@ func Labels(entries []Entry) (labels []string) {
 }
 
 // Parse returns an entry for each name in the value of api.Cordon, with its note from the value of api.CordonNotes.
-// Earlier releases and "kubectl annotate" edit only the first, so a note whose name has gone is dropped.
+// "kubectl annotate" edits only the first, so a note whose name has gone is dropped.
 func Parse(names, notes string) (entries []Entry) {
 	var noted []Entry
 	if json.Unmarshal([]byte(notes), &noted) != nil {

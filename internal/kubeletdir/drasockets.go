@@ -2,15 +2,14 @@ package kubeletdir
 
 import (
 	"path/filepath"
-	"slices"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
 	"github.com/rdma-shared/rdma-shared-driver/internal/socket"
 )
 
-// DRASockets returns the paths of a DRA driver's two sockets. Every release names them so, which is how
-// the processes on a node find one another.
+// DRASockets returns the paths of a DRA driver's two sockets. Every version names them so, which is how
+// a process finds the sockets that a dead one has left.
 func DRASockets(root, podUID string) (service, registration string) {
 	suffix := ""
 	if podUID != "" {
@@ -20,12 +19,6 @@ func DRASockets(root, podUID string) (service, registration string) {
 	service = filepath.Join(DRA(root), "dra"+suffix+".sock")
 	registration = filepath.Join(Registry(root), api.DriverName+suffix+"-reg.sock")
 	return service, registration
-}
-
-// OtherDRADrivers returns the registration sockets of the other DRA drivers of this name that run on the node.
-func OtherDRADrivers(root, podUID string) []string {
-	_, own := DRASockets(root, podUID)
-	return slices.DeleteFunc(registrations(root), func(path string) bool { return path == own || !socket.Answers(path) })
 }
 
 // AllDRASockets returns the sockets of every DRA driver of this name, whether it runs or not.

@@ -9,9 +9,9 @@ import (
 
 const tries = 20
 
-// Whole asks again for a list that a change has interrupted, as is usual while many pods start. Such a list may
+// RetryInterrupted asks again for a list that a change has interrupted, as is usual while many pods start. Such a list may
 // lack an item that was there all the time.
-func Whole[Item any](list func() ([]Item, error)) ([]Item, error) {
+func RetryInterrupted[Item any](list func() ([]Item, error)) ([]Item, error) {
 	items, err := list()
 	for try := 1; try < tries && errors.Is(err, netlink.ErrDumpInterrupted); try++ {
 		items, err = list()

@@ -22,7 +22,7 @@ func TestWhole(t *testing.T) {
 		{"another error", unix.EPERM, 1000, 1, unix.EPERM},
 	} {
 		calls := 0
-		items, err := Whole(func() ([]int, error) {
+		items, err := RetryInterrupted(func() ([]int, error) {
 			calls++
 			if calls <= test.failures {
 				return []int{calls}, test.failure

@@ -12,8 +12,8 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
 )
 
-// writeFacts writes what people paste into bug reports. It writes nothing for a capture or a report of a release
-// that did not know these facts.
+// writeFacts writes what people paste into bug reports. It writes nothing for a capture
+// that lacks these facts.
 func (r *Report) writeFacts(out io.Writer) {
 	rows := make([][]string, len(r.HCAs))
 	known := false

@@ -3,7 +3,6 @@ package report
 import (
 	"encoding/json"
 	"io"
-	"strings"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 )
@@ -25,19 +24,11 @@ func (r *Report) WriteJSON(w io.Writer) error {
 	return encoder.Encode(out)
 }
 
-// ParseJSON reads what WriteJSON of any release has written.
+// ParseJSON reads what WriteJSON has written, also that of another version.
 func ParseJSON(text []byte) (*Report, error) {
 	var r Report
 	if err := json.Unmarshal(text, &r); err != nil {
 		return nil, err
-	}
-	// Drivers from before the field "pool" name a problem's pool only at the start of its message.
-	for i := range r.Problems {
-		p := &r.Problems[i]
-		if rest, found := strings.CutPrefix(p.Message, "pool "); found && p.Pool == "" {
-			name, _, _ := strings.Cut(rest, " ")
-			p.Pool = r.Pool(name).Name
-		}
 	}
 	return &r, nil
 }

@@ -16,7 +16,7 @@ import (
 const MetricPrefix = "rdma_shared_"
 
 // Report is the state, together with what the components say of it. Nothing changes it once it is made.
-// Its JSON is a released format, to which fields may only be added.
+// Its JSON is a stable format, to which fields may only be added.
 type Report struct {
 	HCAs  []HCA  `json:"hcas"`
 	Pools []Pool `json:"pools"`

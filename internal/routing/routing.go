@@ -32,11 +32,11 @@ type Rail struct {
 // Which table counts depends on rules, metrics and VRFs. So the tables only suggest destinations, and the kernel is
 // asked how it would reach each.
 func (r Rail) Routes(wanted func(netip.Prefix) bool, mostOthers int) ([]blocks.Route, error) {
-	destinations, err := netlist.Whole(func() ([]netip.Prefix, error) { return r.destinations(wanted, mostOthers) })
+	destinations, err := netlist.RetryInterrupted(func() ([]netip.Prefix, error) { return r.destinations(wanted, mostOthers) })
 	if err != nil {
 		return nil, fmt.Errorf("list the node's routes: %w", err)
 	}
-	rules, err := netlist.Whole(func() ([]netlink.Rule, error) { return r.Node.RuleList(netlink.FAMILY_V4) })
+	rules, err := netlist.RetryInterrupted(func() ([]netlink.Rule, error) { return r.Node.RuleList(netlink.FAMILY_V4) })
 	if err != nil {
 		return nil, fmt.Errorf("list the node's routing rules: %w", err)
 	}

@@ -11,14 +11,14 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/watch"
 )
 
-// checkPatience is how long a call of the kubelet waits for the file to be repaired.
-const checkPatience = 2500 * time.Millisecond
+// repairTimeout is how long a call of the kubelet waits for the file to be repaired.
+const repairTimeout = 2500 * time.Millisecond
 
 // Check fails unless a runtime would now resolve a qualified name to the right nodes. It reads the file, so
 // that it misses no change, and gives the writer a moment to repair it. It writes nothing.
 func (k *Keeper) Check(ctx context.Context, qualified string) error {
 	kind, name, _ := strings.Cut(qualified, "=")
-	deadline := time.Now().Add(checkPatience)
+	deadline := time.Now().Add(repairTimeout)
 	for {
 		err := k.resolves(kind, name)
 		if err == nil {

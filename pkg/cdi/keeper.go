@@ -10,26 +10,23 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/rdma-shared/rdma-shared-driver/internal/agent/writer"
-	"github.com/rdma-shared/rdma-shared-driver/internal/hook/install"
 	"github.com/rdma-shared/rdma-shared-driver/internal/watch"
 )
 
 const (
 	// rereadDelay keeps a directory that another driver writes to all the time from causing a read for each write.
 	rereadDelay = 50 * time.Millisecond
-	// overwriteDelay is how long a valid spec that somebody else has written stays. If that is a driver that does
-	// not take turns, the two must not overwrite each other as fast as they can.
+	// overwriteDelay is how long a valid spec that somebody else has written stays. If that is a process that could not
+	// join the election, the two must not overwrite each other as fast as they can.
 	overwriteDelay = time.Second
 )
 
 // Keeper keeps spec files right. Set the exported fields first. All methods are safe for concurrent use.
 type Keeper struct {
-	Dir string
-	// Turn says whether this process may write.
-	Turn *writer.Turn
+	Dir      string
+	Election Election
 	// Hook is nil if the files are to name no hook.
-	Hook *install.Installer
+	Hook Hook
 
 	// files are those of the last Set, with the hook if it is in use.
 	files   watch.Value[[]*File]
@@ -44,7 +41,7 @@ type Keeper struct {
 	differing map[string]time.Time
 }
 
-// Set says what the files should be, and writes them if it is this process's turn. If they cannot be written, it
+// Set says what the files should be, and writes them if this process is the writer. If they cannot be written, it
 // fails the first time, since --cdi-dir is then probably wrong. Later that shows in the verdict, and Run tries again.
 func (k *Keeper) Set(files ...*File) error {
 	k.mu.Lock()
@@ -65,16 +62,16 @@ func (k *Keeper) prepareHook() string {
 	if k.Hook == nil || !slices.ContainsFunc(k.given, (*File).needsHook) {
 		return ""
 	}
-	if k.Turn.Is(writer.Writer) {
+	if k.Election.IsWriter() {
 		k.Hook.Install()
 	}
-	if !k.Hook.Usable() || !k.Turn.AllAcceptHooks() {
+	if !k.Hook.Usable() {
 		return ""
 	}
 	return k.Hook.Path()
 }
 
-// writeAll makes the files afresh with a hook, and writes them if it is this process's turn.
+// writeAll makes the files afresh with a hook, and writes them if this process is the writer.
 func (k *Keeper) writeAll(hookPath string) (err error) {
 	var files []*File
 	for _, given := range k.given {
@@ -82,7 +79,7 @@ func (k *Keeper) writeAll(hookPath string) (err error) {
 	}
 	k.hookPath = hookPath
 	k.files.Set(files)
-	if !k.Turn.Is(writer.Writer) {
+	if !k.Election.IsWriter() {
 		return nil
 	}
 	for _, file := range files {
@@ -102,7 +99,7 @@ func (k *Keeper) Run(ctx context.Context) error {
 		return err
 	}
 	for {
-		_, roleChanged := k.Turn.Role()
+		roleChanged := k.Election.Changed()
 		next := watch.Poll()
 		if wait := k.repair(ctx); wait > 0 {
 			next = time.After(wait)
@@ -123,7 +120,7 @@ func (k *Keeper) Run(ctx context.Context) error {
 	}
 }
 
-// repair writes the files that are not right. If it leaves one for now, it returns how soon that is due.
+// repair writes the files that are not right. If it leaves one for now, it returns how soon to write it.
 func (k *Keeper) repair(ctx context.Context) (wait time.Duration) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -141,7 +138,7 @@ func (k *Keeper) repair(ctx context.Context) (wait time.Duration) {
 		age := k.noteDiffering(file, found)
 		allRight = allRight && found.right
 		switch {
-		case found.right || !k.Turn.Is(writer.Writer):
+		case found.right || !k.Election.IsWriter():
 		case found.valid && age < overwriteDelay && k.verdict.Get().Cause == "":
 			wait = overwriteDelay - age
 		default:

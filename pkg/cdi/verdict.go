@@ -8,13 +8,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rdma-shared/rdma-shared-driver/internal/agent/writer"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
 
-// followerPatience is how long the file may differ from what a follower would write. It does for a while in
+// followerGracePeriod is how long the file may differ from what a follower would write. It does for a while in
 // an upgrade with another config, and the old pod should not turn unready over that.
-const followerPatience = 30 * time.Second
+const followerGracePeriod = 30 * time.Second
 
 // Verdict says what is wrong with the files. The zero value says that nothing is.
 type Verdict struct {
@@ -29,7 +28,7 @@ type Verdict struct {
 // Follow returns the verdict, and a channel that is closed when there is another.
 func (k *Keeper) Follow() (Verdict, <-chan struct{}) { return k.verdict.Follow() }
 
-// updateVerdict is called after a try to write the files. failure is nil if that worked, or was not this process's turn.
+// updateVerdict is called after a try to write the files. failure is nil if that worked, or if this process is not the writer.
 func (k *Keeper) updateVerdict(failure error) {
 	next := Verdict{Blocked: map[string]bool{}, hookless: map[string]bool{}}
 	for _, file := range k.files.Get() {
@@ -51,7 +50,7 @@ func (k *Keeper) updateVerdict(failure error) {
 		case failure != nil:
 			next.Cause = fmt.Sprintf("the CDI spec in %s cannot be written: %s", k.Dir, problem.Cause(failure))
 			k.discardIfMisleading(file, found, failure)
-		case k.Turn.Is(writer.Follower) && age >= followerPatience && len(found.wrong) > 0:
+		case k.Election.IsFollower() && age >= followerGracePeriod && len(found.wrong) > 0:
 			next.Cause = fmt.Sprintf("a newer process of the driver writes the CDI spec in %s, with other pools", k.Dir)
 		default:
 			continue
@@ -101,7 +100,7 @@ func (k *Keeper) Problems() (problems []problem.Problem) {
 	if verdict.Cause != "" && len(verdict.Blocked) == len(verdict.hookless) {
 		problems = append(problems, problem.Problem{Reason: problem.CDIUnusable, Message: verdict.Cause, Remedy: remedy})
 	}
-	if slices.ContainsFunc(k.files.Get(), (*File).needsHook) {
+	if k.Hook != nil && slices.ContainsFunc(k.files.Get(), (*File).needsHook) {
 		problems = append(problems, k.Hook.Problems()...)
 	}
 	return problems
@@ -114,9 +113,6 @@ func (k *Keeper) hookProblem(pool string) problem.Problem {
 	if k.Hook == nil {
 		cause = "it is turned off"
 		remedy = "set cdi.hook=true in the chart, or pass --hook-dir"
-	} else if !k.Turn.AllAcceptHooks() {
-		cause = "an early version of the driver still runs, which refuses it"
-		remedy = "let the upgrade finish"
 	}
 	return problem.Problem{
 		Reason:  problem.NeedsHook,

@@ -38,7 +38,7 @@ var (
 )
 
 // ownNames are keys that the original plugin does not know. A near miss of one is an error, and so is a bad value of
-// such a selector. A new key cannot join them, since a file that an earlier release starts with must still start.
+// such a selector. A new key cannot join them, since a file that an earlier version starts with must still start.
 var ownNames = []string{
 	"access", "requireActive", maxSharesKey, "perHCA",
 	string(api.RdmaDevices), string(api.PCIAddresses), string(api.FunctionTypes),

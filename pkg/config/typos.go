@@ -21,7 +21,7 @@ const (
 )
 
 // narrowingNames are the keys without which a pool gives more. A near miss of one cannot be an error, since the
-// original plugin, or an earlier release, starts with it.
+// original plugin, or an earlier version, starts with it.
 var narrowingNames = slices.Concat(selectorNames, []string{selectorsKey, devicesKey, excludeKey, nodeSelectorKey, memlockKey, podLimitsKey, sharesMaxKey})
 
 // unknownKey reports a key that is not among known. It is an error where the pool would take all HCAs, or where the

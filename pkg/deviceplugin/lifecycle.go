@@ -75,7 +75,6 @@ type lifecycle struct {
 
 	// The rest belongs to run.
 	preferred way
-	displaced bool // the last attempt ended because another process put its socket in place of this one's
 	refusals  int
 	logged    string // the last failure that was logged
 }
@@ -156,8 +155,7 @@ func (l *lifecycle) awaitRivalsEnd(ctx context.Context) {
 	for {
 		rival, w := l.strongestRival()
 		switch {
-		// A version without ranks takes a socket over only when it starts, so one that has done so is newer.
-		case rival >= l.rank, rival == unranked && l.displaced:
+		case rival >= l.rank:
 			lastSeen = time.Now()
 			lastWay = w
 		// No process has a socket beside kubelet.sock while the kubelet is down, so the rival may well still run.
@@ -172,7 +170,6 @@ func (l *lifecycle) awaitRivalsEnd(ctx context.Context) {
 
 // attempt serves on one socket for as long as the kubelet uses it. It always returns why it ended.
 func (l *lifecycle) attempt(ctx context.Context, w way) error {
-	l.displaced = false
 	rival, _ := l.strongestRival()
 	if rival >= l.rank {
 		return socket.ErrTaken

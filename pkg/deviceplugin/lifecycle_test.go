@@ -218,12 +218,10 @@ func TestWhoServesWhenAPluginStarts(t *testing.T) {
 	}{
 		"an older process":                      {own, [2]rank{viaRegistry: older}, "0s registry"},
 		"an older one beside kubelet.sock":      {own, [2]rank{direct: older}, "0s direct"},
-		"a version without ranks":               {own, [2]rank{viaRegistry: unranked}, "0s registry"},
 		"a placeholder":                         {own, [2]rank{viaRegistry: lastResort}, "0s registry"},
 		"a newer process":                       {own, [2]rank{viaRegistry: newer}, waits},
 		"a newer one beside kubelet.sock":       {own, [2]rank{direct: newer}, "1m1.1s direct"},
 		"a last resort, and an older process":   {lastResort, [2]rank{viaRegistry: older}, waits},
-		"a last resort, and one without ranks":  {lastResort, [2]rank{viaRegistry: unranked}, waits},
 		"a last resort, and one that was first": {lastResort, [2]rank{viaRegistry: lastResort}, waits},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -241,7 +239,6 @@ func TestWhoServesWhenAnotherProcessMakesASocket(t *testing.T) {
 		want   []string
 	}{
 		"a newer one":                       {func(n *madeUpNode) { n.displace(newer) }, []string{"1m1.1s registry"}},
-		"a rollback to one without ranks":   {func(n *madeUpNode) { n.displace(unranked) }, []string{"1m1.1s registry"}},
 		"an older one, which won a race":    {func(n *madeUpNode) { n.displace(older) }, []string{"2.1s registry"}},
 		"a newer one, beside kubelet.sock":  {func(n *madeUpNode) { n.rivals[direct] = newer }, []string{"1m1.1s registry"}},
 		"an older one, beside kubelet.sock": {func(n *madeUpNode) { n.rivals[direct] = older }, nil},
@@ -261,13 +258,13 @@ func TestWhoServesWhenAnotherProcessMakesASocket(t *testing.T) {
 
 func TestARestartOfTheKubeletIsNoDeathOfTheNewerProcess(t *testing.T) {
 	withLifecycle(t, world{noRegistry: true}, own, func(n *madeUpNode) {
-		n.at(time.Second, func() { n.displace(unranked) })
+		n.at(time.Second, func() { n.displace(newer) })
 		n.at(2100*time.Millisecond, func() {
 			n.kubeletDown = true
 			n.rivals[direct] = nobody
 		})
 		n.at(30100*time.Millisecond, func() { n.kubeletDown = false })
-		n.at(30600*time.Millisecond, func() { n.rivals[direct] = unranked })
+		n.at(30600*time.Millisecond, func() { n.rivals[direct] = newer })
 		n.at(60100*time.Millisecond, n.killRivals)
 		n.wantSockets("0s direct", "1m1.1s direct")
 	})

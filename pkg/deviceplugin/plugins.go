@@ -8,12 +8,10 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/klog/v2"
 
-	"github.com/rdma-shared/rdma-shared-driver/internal/agent/metrics"
-	"github.com/rdma-shared/rdma-shared-driver/internal/agent/writer"
-	"github.com/rdma-shared/rdma-shared-driver/internal/hook/install"
 	"github.com/rdma-shared/rdma-shared-driver/internal/kubeletdir"
 	"github.com/rdma-shared/rdma-shared-driver/internal/socket"
 	"github.com/rdma-shared/rdma-shared-driver/internal/watch"
@@ -32,11 +30,11 @@ type Plugins struct {
 	// ReportHealth marks the devices of an unhealthy pool. That is a risk: after a reboot, the kubelet fails
 	// a pod for good if its devices are unhealthy.
 	ReportHealth bool
-	Metrics      *metrics.Metrics
-	// Turn, if set, says when another process writes the CDI files.
-	Turn *writer.Turn
-	// Hook, if set, keeps the program on the host that gives containers their memlock and interfaces. It needs UseCDI.
-	Hook *install.Installer
+	// Observe is told of each call of the kubelet, when that ends.
+	Observe func(method string, start time.Time, failed bool)
+	// Election says which process writes the CDI files, and Hook is nil if they are to name none. Both are for UseCDI.
+	Election cdi.Election
+	Hook     cdi.Hook
 	// Placeholders makes plugins that never take a socket from a running process.
 	Placeholders bool
 
@@ -61,7 +59,7 @@ type plugin struct {
 
 func (ps *Plugins) setUp() {
 	ps.setUpOnce.Do(func() {
-		ps.cdi = &cdi.Keeper{Dir: ps.CDIDir, Turn: ps.Turn, Hook: ps.Hook}
+		ps.cdi = &cdi.Keeper{Dir: ps.CDIDir, Election: ps.Election, Hook: ps.Hook}
 		ps.startRank = rankOfNow()
 	})
 }
@@ -180,7 +178,7 @@ func (ps *Plugins) rank() rank {
 func (ps *Plugins) start(ctx context.Context, p *pool.Pool) *plugin {
 	logger := klog.LoggerWithValues(klog.FromContext(ctx), "pool", p.Name())
 	ctx, stop := context.WithCancel(klog.NewContext(context.Background(), logger))
-	s := &service{metrics: ps.Metrics, cdi: ps.keeper(), streams: streams{changed: watch.NewPrompt()}}
+	s := &service{observe: ps.Observe, cdi: ps.keeper(), streams: streams{changed: watch.NewPrompt()}}
 	s.offer.Set(ps.offer(p))
 	started := &plugin{sockets: sockets{kubeletRoot: ps.KubeletRoot, pool: p.Name(), rank: ps.rank(), service: s}, stop: stop}
 	life := &lifecycle{sockets: started.sockets, rank: started.rank, streams: &s.streams, placeholder: ps.Placeholders}
@@ -188,11 +186,12 @@ func (ps *Plugins) start(ctx context.Context, p *pool.Pool) *plugin {
 	return started
 }
 
-// Ready fails unless the kubelet is watching every pool, the CDI spec is right, and any Node that is followed has been read.
+// Ready fails unless the kubelet is watching every pool, and any Node that is followed has been read.
+// One of Problems can be a further reason for not being ready.
 func (ps *Plugins) Ready() error {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	errs := []error{problem.Readiness(ps.keeper().Problems())}
+	var errs []error
 	if ps.awaitsNode {
 		errs = append(errs, errAwaitsNode)
 	}

@@ -21,8 +21,6 @@ const (
 	// lastResort is the rank of a process that hands out nothing. It only keeps the pool known to the kubelet, which
 	// stops restarting the pool's containers five minutes after its plugin has gone.
 	lastResort
-	// unranked is the rank of the versions whose sockets have their real time.
-	unranked
 )
 
 // rankOfNow returns the rank of a process that starts now.
@@ -40,10 +38,5 @@ func rankAt(path string) rank {
 	if err != nil || socket.Dead(path) {
 		return nobody
 	}
-	shown := rank(info.ModTime().UnixNano())
-	// A real time lies decades after 1970, and no node has been up for that long.
-	if shown > rankOfNow() {
-		return unranked
-	}
-	return shown
+	return rank(info.ModTime().UnixNano())
 }

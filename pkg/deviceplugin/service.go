@@ -10,7 +10,6 @@ import (
 	"google.golang.org/grpc/status"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"github.com/rdma-shared/rdma-shared-driver/internal/agent/metrics"
 	"github.com/rdma-shared/rdma-shared-driver/internal/watch"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/cdi"
 )
@@ -18,7 +17,7 @@ import (
 // service answers the kubelet's calls for one pool, on whichever socket the pool has.
 type service struct {
 	pluginapi.UnimplementedDevicePluginServer
-	metrics *metrics.Metrics
+	observe func(method string, start time.Time, failed bool)
 	cdi     *cdi.Keeper
 	offer   watch.Value[offer]
 	streams streams
@@ -73,7 +72,7 @@ func (s *service) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreamingSe
 func (s *service) Allocate(ctx context.Context, request *pluginapi.AllocateRequest) (*pluginapi.AllocateResponse, error) {
 	start := time.Now()
 	grant, err := s.grant(ctx)
-	s.metrics.Observe("Allocate", start, err != nil)
+	s.observe("Allocate", start, err != nil)
 	if err != nil {
 		return nil, err
 	}

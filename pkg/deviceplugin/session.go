@@ -73,7 +73,6 @@ func (s *session) hungUp() bool { return s.lifecycle.streams.open.Load() == 0 }
 // checkHeld fails if the socket has lost its path, or a process of a higher rank has the pool's other socket.
 func (s *session) checkHeld() error {
 	if err := s.check(); err != nil {
-		s.lifecycle.displaced = errors.Is(err, socket.ErrTaken)
 		return err
 	}
 	otherWay := direct

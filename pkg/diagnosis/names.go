@@ -15,7 +15,7 @@ import (
 // This file guesses what was meant by a name in a config that matches nothing. A name that differs from
 // one of the host's in its numbers is another device, which this node may well lack, so no hint leads there.
 
-// maxGuesses bounds the work on a long list, since each name is held against every name of the host.
+// maxGuesses bounds the work on a long list, since each name is compared with every name of the host.
 const maxGuesses = 64
 
 var (

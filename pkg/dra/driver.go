@@ -9,14 +9,11 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
-	"github.com/rdma-shared/rdma-shared-driver/internal/agent/metrics"
-	"github.com/rdma-shared/rdma-shared-driver/internal/agent/node"
-	"github.com/rdma-shared/rdma-shared-driver/internal/agent/writer"
-	"github.com/rdma-shared/rdma-shared-driver/internal/hook/install"
 	"github.com/rdma-shared/rdma-shared-driver/internal/watch"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/cdi"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
@@ -33,14 +30,15 @@ type Options struct {
 	Layout      Layout
 	MaxSlots    int
 	// PodUID, if set, gives this process sockets of its own, so that two can overlap in an upgrade.
-	PodUID  string
-	Metrics *metrics.Metrics
-	// Turn, if set, says when another process writes the CDI file and the slices.
-	Turn *writer.Turn
-	// Hook, if set, keeps the program on the host that gives containers their memlock and interfaces.
-	Hook *install.Installer
-	// Node, if set, follows the owner of the slices. Without it the Node is read once.
-	Node *node.Source
+	PodUID string
+	// Observe is told of each call of the kubelet, when that ends.
+	Observe func(method string, start time.Time, failed bool)
+	// Election says which process writes the CDI file and the slices.
+	Election cdi.Election
+	// Hook is nil if the CDI file is to name none.
+	Hook cdi.Hook
+	// NodeUID returns the owner of the slices, or "" while there is no such Node. The channel is closed when that may have changed.
+	NodeUID func() (types.UID, <-chan struct{})
 }
 
 // Driver publishes pools as ResourceSlices and prepares their claims. It stores nothing about claims:
@@ -68,7 +66,7 @@ func (v view) hasNode() bool { return !v.state.AwaitsNode }
 // Offered and Problems work without either, and need no client.
 func New(options Options) *Driver {
 	d := &Driver{Options: options, logged: cache.NewExpiring()}
-	d.cdi = &cdi.Keeper{Dir: d.CDIDir, Turn: d.Turn, Hook: d.Hook}
+	d.cdi = &cdi.Keeper{Dir: d.CDIDir, Election: d.Election, Hook: d.Hook}
 	d.view.Set(view{catalog: catalog{node: d.NodeName, hostRoot: d.HostRoot, layout: d.Layout, maxSlots: d.MaxSlots, taints: true}})
 	return d
 }
@@ -113,7 +111,7 @@ func (d *Driver) Offered(p *pool.Pool) int {
 
 // Published reports whether the API server has had the slices of a pool.
 func (d *Driver) Published(p *pool.Pool) bool {
-	return d.Turn.Is(writer.Follower) || d.progress.synced(poolName(d.NodeName, p))
+	return d.Election.IsFollower() || d.progress.synced(poolName(d.NodeName, p))
 }
 
 // Problems returns what keeps the driver from serving all of state.
@@ -121,10 +119,10 @@ func (d *Driver) Problems(state *pool.State) []problem.Problem {
 	return slices.Concat(d.view.Get().catalog.problems(state), d.cdi.Problems(), d.progress.problems())
 }
 
-// Ready fails unless the kubelet has accepted the driver and is still there, the CDI spec is right, and the
-// slices have been published.
+// Ready fails unless the kubelet has accepted the driver and is still there, and the slices have been published.
+// One of Problems can be a further reason for not being ready.
 func (d *Driver) Ready() error {
-	return errors.Join(d.kubeletReady(), problem.Readiness(d.cdi.Problems()), d.slicesReady())
+	return errors.Join(d.kubeletReady(), d.slicesReady())
 }
 
 func (d *Driver) kubeletReady() error {
@@ -139,7 +137,7 @@ func (d *Driver) kubeletReady() error {
 }
 
 func (d *Driver) slicesReady() error {
-	if d.Turn.Is(writer.Follower) {
+	if d.Election.IsFollower() {
 		return nil
 	}
 	return d.progress.ready()

@@ -129,7 +129,7 @@ func (p plugin) observe(ctx context.Context, request any, info *grpc.UnaryServer
 			failed = failed || claim.GetError() != ""
 		}
 	}
-	p.Metrics.Observe(path.Base(info.FullMethod), start, failed)
+	p.Observe(path.Base(info.FullMethod), start, failed)
 
 	if status, ok := request.(*registerapi.RegistrationStatus); ok {
 		p.registered.Store(status.GetPluginRegistered())

@@ -15,11 +15,11 @@ import (
 )
 
 const (
-	// refusalPatience is how long the API server must refuse before that counts. One that has just started
+	// refusalGracePeriod is how long the API server must refuse before that counts. One that has just started
 	// refuses everybody until it has read the RBAC rules.
-	refusalPatience = 10 * time.Second
-	// outagePatience is how long a write may fail for any other reason. Meanwhile the earlier slices still serve.
-	outagePatience = time.Minute
+	refusalGracePeriod = 10 * time.Second
+	// outageGracePeriod is how long a write may fail for any other reason. Meanwhile the earlier slices still serve.
+	outageGracePeriod = time.Minute
 	// preparation stands in place of a pool's name for the calls that come before any pool is published.
 	preparation = ""
 )
@@ -115,7 +115,7 @@ func (p *progress) problems() []problem.Problem {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, f := range p.sortedFailures() {
-		if err := f.refusal.For(refusalPatience); err != nil {
+		if err := f.refusal.For(refusalGracePeriod); err != nil {
 			return []problem.Problem{{
 				Reason:  problem.SlicesRefused,
 				Message: "the API server refuses the ResourceSlices: " + err.Error(),
@@ -127,16 +127,13 @@ func (p *progress) problems() []problem.Problem {
 }
 
 func (p *progress) ready() error {
-	if err := problem.Readiness(p.problems()); err != nil {
-		return err
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, f := range p.sortedFailures() {
 		if !p.complete {
 			return fmt.Errorf("the ResourceSlices are not published yet: %w", f.all.Err())
 		}
-		if err := f.all.For(outagePatience); err != nil {
+		if err := f.all.For(outageGracePeriod); err != nil {
 			return fmt.Errorf("the ResourceSlices are out of date: %w", err)
 		}
 	}

@@ -10,6 +10,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
 
 // failFor notes a failure of the pool "a" once a second, from now until span has passed.
@@ -23,19 +25,19 @@ func failFor(p *progress, span time.Duration, err error) {
 
 func wantReadiness(t *testing.T, p *progress, want string) {
 	t.Helper()
-	if got := fmt.Sprint(p.ready()); !strings.Contains(got, want) {
+	if got := fmt.Sprint(errors.Join(problem.Readiness(p.problems()), p.ready())); !strings.Contains(got, want) {
 		t.Errorf("ready: %s, want %s", got, want)
 	}
 }
 
 func TestOnlyAFailureThatLastsEndsReadiness(t *testing.T) {
 	for _, test := range []struct {
-		err      error
-		patience time.Duration
-		want     string
+		err         error
+		gracePeriod time.Duration
+		want        string
 	}{
-		{apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("no RBAC")), refusalPatience, "refuses the ResourceSlices"},
-		{errors.New("connection refused"), outagePatience, "out of date: connection refused"},
+		{apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("no RBAC")), refusalGracePeriod, "refuses the ResourceSlices"},
+		{errors.New("connection refused"), outageGracePeriod, "out of date: connection refused"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			p := &progress{}
@@ -43,7 +45,7 @@ func TestOnlyAFailureThatLastsEndsReadiness(t *testing.T) {
 			p.note("a", nil)
 			wantReadiness(t, p, "not published yet")
 			p.note("b", nil)
-			failFor(p, test.patience-time.Second, test.err)
+			failFor(p, test.gracePeriod-time.Second, test.err)
 			wantReadiness(t, p, "<nil>")
 			failFor(p, time.Second, test.err)
 			p.note("b", nil)

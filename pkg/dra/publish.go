@@ -16,7 +16,6 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
-	"github.com/rdma-shared/rdma-shared-driver/internal/agent/writer"
 	"github.com/rdma-shared/rdma-shared-driver/internal/watch"
 )
 
@@ -30,12 +29,11 @@ const (
 
 // publishing says whether this process publishes now, and for which Node object.
 type publishing struct {
-	on bool
-	// owner is empty if the controller is to look it up.
+	on    bool
 	owner types.UID
 }
 
-// publish keeps the ResourceSlices in step with the state until ctx ends, whenever it is this process's turn.
+// publish keeps the ResourceSlices in step with the state until ctx ends, whenever this process is the writer.
 // It waits out any failure of the API server.
 func (d *Driver) publish(ctx context.Context) error {
 	d.chooseLayout(ctx)
@@ -65,14 +63,11 @@ func (d *Driver) publish(ctx context.Context) error {
 
 // publishing also returns two channels, one of which is closed when its result may have changed.
 func (d *Driver) publishing() (now publishing, roleChanged, nodeChanged <-chan struct{}) {
-	role, roleChanged := d.Turn.Role()
-	if d.Node == nil {
-		return publishing{on: role == writer.Writer}, roleChanged, nil
-	}
-	status, nodeChanged := d.Node.Follow()
+	roleChanged = d.Election.Changed()
+	owner, nodeChanged := d.NodeUID()
 	// The garbage collector deletes a slice whose Node is gone as fast as it could be made again.
-	if role == writer.Writer && status.Node != nil {
-		now = publishing{on: true, owner: status.Node.UID}
+	if d.Election.IsWriter() && owner != "" {
+		now = publishing{on: true, owner: owner}
 	}
 	return now, roleChanged, nodeChanged
 }

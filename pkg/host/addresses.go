@@ -40,7 +40,7 @@ func (s *scanner) addNetwork() {
 	}
 	defer handle.Close()
 	k := &kernel{tree: s.tree, handle: handle, indexes: map[string]int{}}
-	k.all, err = netlist.Whole(func() ([]netlink.Addr, error) { return handle.AddrList(nil, netlink.FAMILY_V4) })
+	k.all, err = netlist.RetryInterrupted(func() ([]netlink.Addr, error) { return handle.AddrList(nil, netlink.FAMILY_V4) })
 	s.check(err)
 	s.addRails(k.addresses, k.routes)
 	s.host.Addresses = k.allAddresses()

@@ -59,7 +59,7 @@ func (k *kernel) otherRoutes() []netip.Prefix {
 		isRail[index] = true
 	}
 	overRail := func(hop *netlink.NexthopInfo) bool { return isRail[hop.LinkIndex] }
-	destinations, err := netlist.Whole(func() (found []netip.Prefix, err error) {
+	destinations, err := netlist.RetryInterrupted(func() (found []netip.Prefix, err error) {
 		seen := 0
 		err = k.handle.RouteListFilteredIter(netlink.FAMILY_V4, &netlink.Route{}, 0, func(route netlink.Route) bool {
 			if route.Type == unix.RTN_UNICAST && !isRail[route.LinkIndex] && !slices.ContainsFunc(route.MultiPath, overRail) {

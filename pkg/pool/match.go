@@ -44,7 +44,7 @@ var namingSelectors = []api.Selector{api.IfNames, api.RdmaDevices, api.PCIAddres
 var checkOrder = []api.Selector{api.IfNames, api.RdmaDevices, api.PCIAddresses,
 	api.Vendors, api.DeviceIDs, api.Drivers, api.LinkTypes, api.FunctionTypes}
 
-// candidate is an HCA with the values that each selector is held against.
+// candidate is an HCA with the values that each selector is compared with.
 type candidate struct {
 	*host.HCA
 	values map[api.Selector][]string

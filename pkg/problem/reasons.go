@@ -15,7 +15,7 @@ const (
 	none Effect = 0
 )
 
-// The reasons. They are released names. "make generate" copies this table into docs/monitoring.md.
+// The reasons. They are stable names. "make generate" copies this table into docs/monitoring.md.
 var (
 	ConfigRejected = define("RDMAConfigRejected", Event, "The config file is broken. A running driver keeps the last good config.")
 	ConfigWarning  = define("RDMAConfigWarning", none, "A key is ignored, or a value can match no HCA.")
@@ -63,9 +63,8 @@ var (
 
 	CDIUnusable   = define("RDMACDIUnusable", Event|NotReady|Withholds, "The CDI file does not give a pool's nodes, and cannot be written.")
 	SecondRelease = define("RDMASecondRelease", Event|NotReady, "Another Helm release serves this node, so this one stands by.")
-	OlderDriver   = define("RDMAOlderDriver", Event, "An early version of the DRA driver has run beside this one for two minutes.")
 	WriterStalled = define("RDMAWriterStalled", Event|NotReady, "A newer process of the driver is stopped or frozen, so this one writes in its place.")
-	NoTurns       = define("RDMANoTurns", Event, "The driver cannot record that it runs, so it may write at the same time as another.")
+	NoElection    = define("RDMANoTurns", Event, "The driver cannot record that it runs, so it may write at the same time as another.")
 	PortInUse     = define("RDMAHTTPPortInUse", Event, "Another program has the port of `--http-address`. Pools are served, and metrics are not.")
 
 	HookUnusable    = define("RDMAHookUnusable", Event, "The hook cannot be copied to the host, or might not run there. Pods start without it, and only NRI gives them their `memlock`.")

@@ -27,8 +27,8 @@ import (
 // NodeName is the name of every made-up node.
 const NodeName = "node-1"
 
-// patience is far below the default periodicUpdateInterval, so that no test passes thanks to that.
-const patience = 30 * time.Second
+// waitTimeout is far below the default periodicUpdateInterval, so that no test passes thanks to that.
+const waitTimeout = 30 * time.Second
 
 // Node is a made-up host with a stub kubelet and a config.
 type Node struct {
@@ -103,7 +103,7 @@ func (n *Node) Start(binary string, args ...string) *Process {
 // Stop sends a signal, and returns the exit status.
 func (p *Process) Stop(signal syscall.Signal) int {
 	_ = p.Process.Signal(signal)
-	defer time.AfterFunc(patience, func() { _ = p.Process.Kill() }).Stop()
+	defer time.AfterFunc(waitTimeout, func() { _ = p.Process.Kill() }).Stop()
 	_ = p.Wait()
 	return p.ProcessState.ExitCode()
 }
@@ -202,7 +202,7 @@ func Contains(t testing.TB, text string, parts ...string) {
 // Eventually waits until get returns want.
 func Eventually[T any](t testing.TB, what string, want T, get func() T) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); ; time.Sleep(10 * time.Millisecond) {
 		got := get()
 		if cmp.Equal(want, got) {
 			return

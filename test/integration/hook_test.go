@@ -5,7 +5,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	nriapi "github.com/containerd/nri/pkg/api"
@@ -89,41 +88,6 @@ func TestAHookThatCannotRunIsNotNamed(t *testing.T) {
 
 	d.SetConfig("configList: [{resourceName: rail0, rdmaHcaMax: 5, memlock: inherit}]")
 	waitForProblem(t, d.Process, "RDMAHookUnusable", false)
-}
-
-// holdReleasedEntry makes the entry of a running process of a release that knows no hooks.
-func holdReleasedEntry(t *testing.T, dir, number string) (exit func()) {
-	h.Must(t, os.MkdirAll(dir, 0o750))
-	entry, err := os.Open(writeFile(t, dir+"/.new", `{"release":"","httpAddress":"","socket":""}`))
-	h.Must(t, err)
-	t.Cleanup(func() { entry.Close() })
-	h.Must(t, syscall.Flock(int(entry.Fd()), syscall.LOCK_EX))
-	h.Must(t, os.Rename(entry.Name(), dir+"/"+number))
-	return func() { h.Must(t, syscall.Flock(int(entry.Fd()), syscall.LOCK_UN)) }
-}
-
-func TestHooksWaitForTheEndOfAReleaseThatRefusesThem(t *testing.T) {
-	t.Parallel()
-	d := newDRANode(t, hookedHost(t, 1), fakeapi.Options{}, h.Rails(1, 5))
-	writers := d.Kubelet.Root + "/plugins/shared.dra.rdma/writers"
-	file := d.CDIDir + "/shared.dra.rdma-dra.json"
-	hook := t.TempDir() + "/rdma-hook"
-
-	exit := holdReleasedEntry(t, writers, "1")
-	d.Process = d.startDriver("--hook-dir", filepath.Dir(hook))
-	d.WaitForStatus("/readyz", 200)
-	waitForHook(t, d.Node, "dra", "")
-	withoutHooks := readFile(file)
-	exit()
-	waitForHook(t, d.Node, "dra", hook+" --memlock=unlimited")
-
-	// In a rollback, that release writes its own file, and the kubelet may still call this process.
-	exit = holdReleasedEntry(t, writers, "9")
-	d.WaitForLog("role=follower")
-	writeFile(t, file, withoutHooks)
-	h.Equal(t, "nodes", firstHCA, d.prepareNow(d.claimFor("shared-0"))[0])
-	exit()
-	waitForHook(t, d.Node, "dra", hook+" --memlock=unlimited")
 }
 
 func withHook(c *nriapi.Container, memlock string) *nriapi.Container {

@@ -19,11 +19,11 @@ import (
 )
 
 const (
-	// patience is how long a read must be refused before that counts, unless it has already failed a pod.
+	// refusalGracePeriod is how long a read must be refused before that counts, unless it has already failed a pod.
 	// An API server that has just started refuses everybody until it has read the RBAC rules.
-	patience      = 10 * time.Second
-	repeatTimeout = 5 * time.Second
-	maxStatusSize = 64 << 10
+	refusalGracePeriod = 10 * time.Second
+	repeatTimeout      = 5 * time.Second
+	maxStatusSize      = 64 << 10
 )
 
 // read is a kind of request that the driver cannot do without.
@@ -167,7 +167,7 @@ func (m *Monitor) Problems() (problems []problem.Problem) {
 	defer m.mu.Unlock()
 	for _, kind := range slices.Sorted(maps.Keys(m.failures)) {
 		f := m.failures[kind]
-		if kind == getClaim || f.lasting.For(patience) != nil {
+		if kind == getClaim || f.lasting.For(refusalGracePeriod) != nil {
 			problems = append(problems, f.problem)
 		}
 	}

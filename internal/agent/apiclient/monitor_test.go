@@ -48,7 +48,7 @@ func TestWhichFailedReadsAreProblems(t *testing.T) {
 				return ""
 			}
 			atOnce := reasonAfter(test.code)
-			time.Sleep(patience)
+			time.Sleep(refusalGracePeriod)
 			later := reasonAfter(test.code)
 			recovered := reasonAfter(http.StatusOK)
 			if atOnce != test.atOnce || later != test.later || recovered != "" {

@@ -23,7 +23,7 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
 )
 
-// version is set by the linker in release builds.
+// version is set by the linker, in the builds of make.
 var version string
 
 // defaultConfigFile is where the original plugin looks, and where the chart mounts the config.
@@ -86,7 +86,7 @@ func NewCommand(name string, setLinksUp bool) *Command {
 
 // Process returns what this process tells others of itself.
 func (c *Command) Process() writer.Process {
-	return writer.Process{Release: c.release, HTTPAddress: c.httpAddress, AcceptsHooks: true}
+	return writer.Process{Release: c.release, HTTPAddress: c.httpAddress}
 }
 
 // Connect returns a client of the API server, which has made no request yet.
@@ -209,7 +209,7 @@ func (c *Command) logger() (klog.Logger, error) {
 	}
 }
 
-// Version returns the version of a release build, or else the one that "go install" recorded.
+// Version returns the version that make has set, or else the one that "go install" recorded.
 func Version() string {
 	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
 		return info.Main.Version

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -22,7 +21,6 @@ type daemon struct {
 	loop       *loop.Loop
 	frontend   Frontend
 	election   *writer.Election
-	turn       *writer.Turn
 	components []Component
 
 	// state is the loop's latest, whether or not the components have it.
@@ -60,7 +58,7 @@ func (d *daemon) join(ctx context.Context, state *pool.State) (serves bool) {
 		return false
 	}
 	d.election.Join(ctx)
-	return !d.turn.Is(writer.Standby)
+	return !d.election.Is(writer.Standby)
 }
 
 func (d *daemon) applyToComponents(ctx context.Context, state *pool.State) error {
@@ -89,14 +87,14 @@ func (d *daemon) catchUp(ctx context.Context) error {
 
 // run shows the problems that come and go between two states.
 func (d *daemon) run(ctx context.Context) error {
-	_, roleChanged := d.turn.Role()
+	_, roleChanged := d.election.Role()
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-watch.Poll():
 		case <-roleChanged:
-			_, roleChanged = d.turn.Role()
+			_, roleChanged = d.election.Role()
 		}
 		d.show(ctx)
 		if err := d.catchUp(ctx); err != nil {
@@ -137,7 +135,7 @@ func (d *daemon) show(ctx context.Context) {
 		return
 	}
 	findings := d.findings(state)
-	role, _ := d.turn.Role()
+	role, _ := d.election.Role()
 	if state == d.shownState && role == d.shownRole && findings.Equal(d.shownFindings) {
 		return
 	}
@@ -154,8 +152,8 @@ func (d *daemon) show(ctx context.Context) {
 
 // ready says why pods cannot start on this node now, with one cause on a line.
 func (d *daemon) ready() error {
-	if d.turn.Is(writer.Standby) {
-		return problem.Readiness(d.turn.Problems())
+	if d.election.Is(writer.Standby) {
+		return problem.Readiness(d.election.Problems())
 	}
 	var errs []error
 	if state := d.state.Get(); state != nil {
@@ -171,19 +169,5 @@ func (d *daemon) ready() error {
 			errs = append(errs, c.Ready())
 		}
 	}
-	return withoutRepeats(errors.Join(errs...))
-}
-
-// withoutRepeats drops lines that come twice. A front end can be used without the daemon, so its Ready repeats its problems.
-func withoutRepeats(err error) error {
-	if err == nil {
-		return nil
-	}
-	var lines []string
-	for line := range strings.SplitSeq(err.Error(), "\n") {
-		if !slices.Contains(lines, line) {
-			lines = append(lines, line)
-		}
-	}
-	return errors.New(strings.Join(lines, "\n"))
+	return errors.Join(errs...)
 }

@@ -3,7 +3,6 @@ package daemon
 import (
 	"context"
 	"errors"
-	"fmt"
 	"runtime"
 	"testing"
 	"testing/synctest"
@@ -40,9 +39,9 @@ func TestWhenAProcessServesTheNode(t *testing.T) {
 			other.Join(ctx)
 		}
 		election := &writer.Election{Dir: dir, Self: writer.Process{Release: "ours"}}
-		d := &daemon{election: election, turn: election.Turn()}
+		d := &daemon{election: election}
 		serves := d.join(ctx, &pool.State{AwaitsNode: test.awaitsNode})
-		if role, _ := d.turn.Role(); role != test.want || serves != (role == writer.Writer) {
+		if role, _ := d.election.Role(); role != test.want || serves != (role == writer.Writer) {
 			t.Errorf("%s: the role is %q, want %q; serves: %t", name, role, test.want, serves)
 		}
 		// The garbage collector would close the other's entry, and so end its lock.
@@ -56,7 +55,7 @@ func TestAReportIsShownAgainInANewRole(t *testing.T) {
 	shown := 0
 	count := Component{Show: func(context.Context, *report.Report) { shown++ }}
 	election := &writer.Election{Dir: t.TempDir()}
-	d := &daemon{frontend: &deviceplugin.Plugins{}, turn: election.Turn(), components: []Component{count}}
+	d := &daemon{frontend: &deviceplugin.Plugins{}, election: election, components: []Component{count}}
 	d.state.Set(&pool.State{Host: &host.Host{}})
 	d.show(ctx)
 	d.show(ctx)
@@ -101,13 +100,6 @@ func TestHowTheTasksEnd(t *testing.T) {
 			// The fake clock needs all goroutines to end.
 			time.Sleep(time.Hour)
 		})
-	}
-}
-
-func TestEachCauseOfUnreadinessComesOnce(t *testing.T) {
-	a, b := errors.New("a"), errors.New("b")
-	if got := fmt.Sprint(withoutRepeats(errors.Join(a, errors.Join(b, a), b))); got != "a\nb" {
-		t.Errorf("got %q", got)
 	}
 }
 

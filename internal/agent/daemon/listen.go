@@ -48,13 +48,13 @@ func serveProbes(path string, routes http.Handler) func(context.Context) error {
 type hostPort struct {
 	address  string
 	routes   http.Handler
-	turn     *writer.Turn
+	election *writer.Election
 	problems watch.Value[[]problem.Problem]
 }
 
 func (p *hostPort) run(ctx context.Context) error {
 	for {
-		role, roleChanged := p.turn.Role()
+		role, roleChanged := p.election.Role()
 		if p.mayListen(role) {
 			listener, err := listenShared(ctx, p.address)
 			if err == nil {
@@ -87,7 +87,7 @@ func (p *hostPort) mayListen(role writer.Role) bool {
 	case writer.Writer, writer.Follower:
 		return true
 	case writer.Standby:
-		return anyPort || p.turn.Owner().HTTPAddress != p.address
+		return anyPort || p.election.Owner().HTTPAddress != p.address
 	default:
 		// The process has not joined yet, and may turn out to stand by.
 		return anyPort

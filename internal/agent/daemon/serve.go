@@ -55,7 +55,7 @@ func (c *Command) serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d := &daemon{frontend: parts.Frontend, election: parts.Election, turn: parts.Election.Turn()}
+	d := &daemon{frontend: parts.Frontend, election: parts.Election}
 	d.loop = &loop.Loop{ConfigFile: c.configFile, HostRoot: c.HostRoot, DefaultAccess: c.DefaultAccess, Reload: reload, Apply: d.apply}
 	if parts.API != nil {
 		d.loop.Node = parts.API.Node
@@ -82,7 +82,7 @@ func (c *Command) components(d *daemon, parts Parts, calls *metrics.Metrics) []C
 		{Poll: checkMounts(c.sharedDirs())},
 	}
 	if parts.Election != nil {
-		list = append(list, Component{Run: parts.Election.Run, Problems: ProblemsOf(d.turn.Problems)})
+		list = append(list, Component{Run: parts.Election.Run, Problems: ProblemsOf(d.election.Problems)})
 	}
 	if c.setLinksUp {
 		raiser := links.NewRaiser(c.HostRoot)
@@ -102,7 +102,7 @@ func (c *Command) components(d *daemon, parts Parts, calls *metrics.Metrics) []C
 		list = append(list, Component{Run: serveProbes(c.probeSocket, d.privateRoutes(scrape))})
 	}
 	if c.httpAddress != "" {
-		port := &hostPort{address: c.httpAddress, routes: d.publicRoutes(scrape), turn: d.turn}
+		port := &hostPort{address: c.httpAddress, routes: d.publicRoutes(scrape), election: d.election}
 		list = append(list, Component{Run: port.run, Problems: ProblemsOf(port.problems.Get)})
 	}
 	return list
@@ -121,8 +121,8 @@ func (c *Command) podComponents(parts Parts) []Component {
 		{Apply: use.Apply, Metrics: use},
 	}
 	if api := parts.API; api != nil {
-		teller := podevents.New(api.Node.Client, api.Node.Name, c.KubeletRoot, kubelet)
-		list = append(list, Component{Apply: teller.Apply, Run: teller.Run, Show: teller.Show})
+		notifier := podevents.New(api.Node.Client, api.Node.Name, c.KubeletRoot, kubelet)
+		list = append(list, Component{Apply: notifier.Apply, Run: notifier.Run, Show: notifier.Show})
 	}
 	if c.nriSocket != "" {
 		plugin := nri.New(c.nriSocket, kubelet, limiter, parts.Hook)

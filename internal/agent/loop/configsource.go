@@ -21,8 +21,8 @@ const (
 	// configSettle is how long a changed file must stay the same before it is taken. The first half of a
 	// config can be a valid one whose last pool has no selectors, and so takes every HCA.
 	configSettle = 500 * time.Millisecond
-	// openPatience is how long a program may keep a changed file open for writing before that is a problem.
-	openPatience = 10 * time.Second
+	// openGracePeriod is how long a program may keep a changed file open for writing before that is a problem.
+	openGracePeriod = 10 * time.Second
 )
 
 // configSource follows the config file, and keeps the last good config. It belongs to one goroutine.
@@ -134,9 +134,9 @@ func (s *configSource) look(ctx context.Context) (changed bool) {
 
 // noteOpen records whether the file is open for writing, and reports whether that begins or ends a problem.
 func (s *configSource) noteOpen(err error) (changed bool) {
-	before := s.heldOpen.For(openPatience) != nil
+	before := s.heldOpen.For(openGracePeriod) != nil
 	s.heldOpen.Note(err)
-	after := s.heldOpen.For(openPatience) != nil
+	after := s.heldOpen.For(openGracePeriod) != nil
 	return before != after
 }
 
@@ -191,7 +191,7 @@ func (s *configSource) problems() (problems []problem.Problem) {
 			Remedy:  "the last good config stays until the file is fixed",
 		})
 	}
-	if err := s.heldOpen.For(openPatience); err != nil {
+	if err := s.heldOpen.For(openGracePeriod); err != nil {
 		problems = append(problems, problem.Problem{
 			Reason:  problem.ConfigOpen,
 			Message: err.Error(),

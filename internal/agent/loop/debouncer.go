@@ -7,9 +7,9 @@ type debouncer struct {
 	// delays follow one another after an event.
 	delays []time.Duration
 
-	// due fires when it is time to look. Call advance then.
-	due <-chan time.Time
-	// step counts the delays that have begun since the last event. It is 0 while nothing is due.
+	// timer fires when it is time to look. Call advance then.
+	timer <-chan time.Time
+	// step counts the delays that have begun since the last event. It is 0 while no delay runs.
 	step int
 }
 
@@ -28,6 +28,6 @@ func (d *debouncer) advance() {
 		d.step = 0
 		return
 	}
-	d.due = time.After(d.delays[d.step])
+	d.timer = time.After(d.delays[d.step])
 	d.step++
 }

@@ -133,14 +133,14 @@ func (l *Loop) follow(ctx context.Context, configEvents, hostEvents watch.Prompt
 			l.reload(ctx)
 		case <-configEvents:
 			reread.event()
-		case <-reread.due:
+		case <-reread.timer:
 			reread.advance()
 			l.readConfig(ctx)
 		case <-l.config.settled:
 			l.readConfig(ctx)
 		case <-hostEvents:
 			rescan.event()
-		case <-rescan.due:
+		case <-rescan.timer:
 			rescan.advance()
 			l.update(ctx)
 		case <-l.node.changed:

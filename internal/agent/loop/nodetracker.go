@@ -14,8 +14,8 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
 )
 
-// nodePatience is how long the first state waits for an API server that neither answers nor fails.
-const nodePatience = 3 * time.Second
+// firstReadTimeout is how long the first state waits for an API server that neither answers nor fails.
+const firstReadTimeout = 3 * time.Second
 
 // nodeTracker keeps what was last known of the Node. It belongs to one goroutine.
 type nodeTracker struct {
@@ -32,7 +32,7 @@ func (s *nodeTracker) start(ctx context.Context) {
 	}
 	status, changed := s.source.Follow()
 	if status.Node == nil && !status.Missing && status.Failure == "" {
-		watch.Either(ctx, changed, time.After(nodePatience))
+		watch.Either(ctx, changed, time.After(firstReadTimeout))
 	}
 	s.look()
 }

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
@@ -27,8 +28,8 @@ const (
 	// watchTime is how long one watch lasts. The API server checks a token only when a request starts, so this
 	// is also how soon a token or a right that was taken away is noticed.
 	watchTime = time.Minute
-	// outagePatience is how long reads must fail before that is a problem. A restart of the API server is shorter.
-	outagePatience = time.Minute
+	// outageGracePeriod is how long reads must fail before that is a problem. A restart of the API server is shorter.
+	outageGracePeriod = time.Minute
 )
 
 // retry also paces the polling that is left when the driver may get its Node, but not watch it.
@@ -45,7 +46,7 @@ type Status struct {
 	Missing bool
 	// Failure says why the last read failed, or is "".
 	Failure string
-	// LongFailure is set once reads have failed for outagePatience. It keeps its words until one succeeds.
+	// LongFailure is set once reads have failed for outageGracePeriod. It keeps its words until one succeeds.
 	LongFailure string
 }
 
@@ -63,6 +64,15 @@ type Source struct {
 
 // Follow returns what is known now, and a channel that is closed when that has changed.
 func (s *Source) Follow() (Status, <-chan struct{}) { return s.status.Follow() }
+
+// UID returns that of the Node, or "" while none is known. The channel is that of Follow.
+func (s *Source) UID() (types.UID, <-chan struct{}) {
+	status, changed := s.Follow()
+	if status.Node == nil {
+		return "", changed
+	}
+	return status.Node.UID, changed
+}
 
 // Ready fails until the API server has answered. In a later outage the driver goes on with the Node as it last saw it.
 func (s *Source) Ready() error {
@@ -119,7 +129,7 @@ func (s *Source) Run(ctx context.Context) error {
 		if err == nil {
 			err = s.watch(ctx)
 		} else {
-			s.setFailure(err, outage.For(outagePatience) != nil)
+			s.setFailure(err, outage.For(outageGracePeriod) != nil)
 		}
 		if err != nil {
 			klog.FromContext(ctx).V(4).Info("Cannot follow the Node; trying again", "cause", err)

@@ -89,7 +89,7 @@ func TestALongOutageKeepsItsWords(t *testing.T) {
 		var code atomic.Int64
 		code.Store(http.StatusServiceUnavailable)
 		source := startSource(t, &code)
-		time.Sleep(2 * outagePatience)
+		time.Sleep(2 * outageGracePeriod)
 		first := source.Problems()[0]
 		time.Sleep(time.Minute)
 		if later := source.Problems()[0]; later != first {

@@ -21,7 +21,7 @@ import (
 )
 
 // Component raises a Warning when a problem with the effect Event begins.
-func Component(client kubernetes.Interface, source *node.Source, turn *writer.Turn) daemon.Component {
+func Component(client kubernetes.Interface, source *node.Source, election *writer.Election) daemon.Component {
 	broadcaster := record.NewBroadcaster(record.WithCorrelatorOptions(record.CorrelatorOptions{
 		// By default an object gets one Event in five minutes after a burst, and a flapping link would silence the rest.
 		SpamKeyFunc: func(event *corev1.Event) string { return event.Message },
@@ -39,16 +39,16 @@ func Component(client kubernetes.Interface, source *node.Source, turn *writer.Tu
 		if source.Ready() != nil && !refused {
 			return
 		}
-		for _, p := range raised.Replace(due(turn.Is(writer.Writer), latest.Problems)) {
+		for _, p := range raised.Replace(needingEvents(election.IsWriter(), latest.Problems)) {
 			recorder.Eventf(subject, corev1.EventTypeWarning, p.Reason, "%.1000s", p)
 		}
 	}}
 }
 
-// due returns the problems that should have an Event. Only the writer speaks of the node's pools.
-func due(writes bool, problems []problem.Problem) []problem.Problem {
+// needingEvents returns the problems that should have an Event. Only the writer speaks of the node's pools.
+func needingEvents(writes bool, problems []problem.Problem) []problem.Problem {
 	return slices.DeleteFunc(slices.Clone(problems), func(p problem.Problem) bool {
-		ofThisProcess := p.Reason == problem.SecondRelease || p.Reason == problem.OlderDriver
+		ofThisProcess := p.Reason == problem.SecondRelease
 		return !p.Has(problem.Event) || !writes && !ofThisProcess
 	})
 }

@@ -26,8 +26,8 @@ const (
 
 	// attemptTimeout is needed because the library waits for ever for a runtime that stops answering half way.
 	attemptTimeout = 10 * time.Second
-	// outagePatience is how long the runtime may be away before that is a problem. A restart takes less.
-	outagePatience = 4 * time.Second
+	// outageGracePeriod is how long the runtime may be away before that is a problem. A restart takes less.
+	outageGracePeriod = 4 * time.Second
 	// firstPause doubles after each failure, until the poll comes sooner.
 	firstPause = 20 * time.Millisecond
 )
@@ -57,7 +57,7 @@ func (p *Plugin) Run(ctx context.Context) error {
 			pause = firstPause
 		})
 		failure.Note(err)
-		p.outage.Set(failure.For(outagePatience))
+		p.outage.Set(failure.For(outageGracePeriod))
 		select {
 		case <-ctx.Done():
 			return nil

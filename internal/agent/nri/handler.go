@@ -89,10 +89,10 @@ func (h *handler) CreateContainer(ctx context.Context, pod *nriapi.PodSandbox, c
 	if !c.mayNeedMemlock() {
 		return nil, nil, nil
 	}
-	due := rules.dueOf(c, granted)
-	memlock := due.least
+	bounds := rules.boundsOf(c, granted)
+	memlock := bounds.least
 	log.Info("Chose a memlock limit", "memlock", memlock.String())
-	if due.inDoubt() {
+	if bounds.inDoubt() {
 		h.plugin.suspects.add(c, memlock)
 	}
 	if memlock == api.MemlockInherit {

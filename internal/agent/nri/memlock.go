@@ -18,10 +18,11 @@ type rules struct {
 	inherited uint64
 }
 
-// due is the most generous setting of a container's pools. Where its pools are not known, that lies in a range.
-type due struct{ least, most api.Memlock }
+// memlockBounds hold the limit that a container should get: the most generous setting of its pools. The two differ
+// only where its pools are not known.
+type memlockBounds struct{ least, most api.Memlock }
 
-func (d due) inDoubt() bool { return d.least != d.most }
+func (d memlockBounds) inDoubt() bool { return d.least != d.most }
 
 // hookSuffices reports whether a container's hooks give it the limit of its pools. They cannot lower the runtime's
 // limit, and know nothing of a share that came without CDI.
@@ -36,11 +37,11 @@ func (r rules) needsKubelet(c container) bool {
 	return !toldByRuntime || c.hasNodesWithoutCDI()
 }
 
-// dueOf returns what a container should have. pod is nil if the kubelet has not told of it.
-func (r rules) dueOf(c container, pod *podresources.Pod) due {
+// boundsOf returns what a container should have. pod is nil if the kubelet has not told of it.
+func (r rules) boundsOf(c container, pod *podresources.Pod) memlockBounds {
 	if r.hookSuffices(c) {
 		hooked := settingOf(c.hookLimit())
-		return due{least: hooked, most: hooked}
+		return memlockBounds{least: hooked, most: hooked}
 	}
 	var granted podresources.Grants
 	listed := false
@@ -50,7 +51,7 @@ func (r rules) dueOf(c container, pod *podresources.Pod) due {
 	held := r.settingsHeld(c, granted)
 	if listed || !r.needsKubelet(c) {
 		best := r.mostGenerous(held)
-		return due{least: best, most: best}
+		return memlockBounds{least: best, most: best}
 	}
 	// The kubelet lists no plain init container. Its pod may lock as much in another container as those pools allow.
 	for i := range r.pools {
@@ -77,8 +78,8 @@ func (r rules) settingsHeld(c container, granted podresources.Grants) (held []ap
 }
 
 // guess goes by a container's device nodes. Each of its HCAs has come from some pool, but pools can overlap. So it is
-// due at least the least generous setting on each HCA, and at most the most generous of all.
-func (r rules) guess(c container, held []api.Memlock) due {
+// owed at least the least generous setting on each HCA, and at most the most generous of all.
+func (r rules) guess(c container, held []api.Memlock) memlockBounds {
 	possible := slices.Clone(held)
 	leastOn := map[string]api.Memlock{}
 	for i := range r.pools {
@@ -97,7 +98,7 @@ func (r rules) guess(c container, held []api.Memlock) due {
 	for _, least := range leastOn {
 		held = append(held, least)
 	}
-	guessed := due{least: r.mostGenerous(held), most: r.mostGenerous(possible)}
+	guessed := memlockBounds{least: r.mostGenerous(held), most: r.mostGenerous(possible)}
 	if r.compare(guessed.least, guessed.most) == 0 {
 		guessed.most = guessed.least
 	}

@@ -75,8 +75,8 @@ func TestWhatAContainerIsDue(t *testing.T) {
 		{"init, in a pod that has the cap", containerWith(0), podWith("other", "capped"), "16Mi to unlimited"},
 		{"init, in a pod whose pool is on another HCA", containerWith(1), podWith("other", "free"), "1Gi to 1Gi"},
 	} {
-		due := r.dueOf(test.container, test.pod)
-		if got := fmt.Sprint(due.least, " to ", due.most); got != test.want {
+		bounds := r.boundsOf(test.container, test.pod)
+		if got := fmt.Sprint(bounds.least, " to ", bounds.most); got != test.want {
 			t.Errorf("%s: got %s, want %s", test.name, got, test.want)
 		}
 	}

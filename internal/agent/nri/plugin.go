@@ -23,8 +23,8 @@ import (
 )
 
 const (
-	// startPatience is how long the first pools are held back for a runtime that does not answer.
-	startPatience = 3 * time.Second
+	// startTimeout is how long the first pools are held back for a runtime that does not answer.
+	startTimeout = 3 * time.Second
 	// longestPause is between two questions about a container that the kubelet has not told of.
 	longestPause = 30 * time.Second
 )
@@ -40,7 +40,7 @@ type Plugin struct {
 	suspects  *suspects
 
 	state watch.Value[*pool.State]
-	// outage is set after each attempt to connect. It is nil unless the attempts have failed for outagePatience.
+	// outage is set after each attempt to connect. It is nil unless the attempts have failed for outageGracePeriod.
 	outage watch.Value[error]
 }
 
@@ -66,7 +66,7 @@ func (p *Plugin) Apply(ctx context.Context, state *pool.State) error {
 	_, tried := p.outage.Follow()
 	p.state.Set(state)
 	if first {
-		watch.Either(ctx, tried, time.After(startPatience))
+		watch.Either(ctx, tried, time.After(startTimeout))
 	}
 	return nil
 }

@@ -32,12 +32,12 @@ func (s *suspect) judge(r rules, pod *podresources.Pod) {
 	if s.privileged() && pod == nil {
 		return
 	}
-	if due := r.dueOf(s.container, pod); r.compare(s.has, due.most) != 0 {
-		s.complain(due)
+	if bounds := r.boundsOf(s.container, pod); r.compare(s.has, bounds.most) != 0 {
+		s.complain(bounds)
 	}
 }
 
-func (s *suspect) complain(due due) {
+func (s *suspect) complain(bounds memlockBounds) {
 	cause := "started while the driver was away"
 	if s.guessed {
 		cause = "started when the kubelet did not tell its pools"
@@ -46,9 +46,9 @@ func (s *suspect) complain(due due) {
 	if s.has == api.MemlockInherit {
 		has = "the runtime's memlock limit"
 	}
-	wanted := " in place of " + due.most.String()
-	if due.inDoubt() {
-		wanted = ", though one of the pools that it may hold gives " + due.most.String()
+	wanted := " in place of " + bounds.most.String()
+	if bounds.inDoubt() {
+		wanted = ", though one of the pools that it may hold gives " + bounds.most.String()
 	}
 	s.complaint = fmt.Sprintf("%s %s, so it has %s%s", s.container, cause, has, wanted)
 }
@@ -64,7 +64,7 @@ type suspects struct {
 
 func newSuspects() *suspects { return &suspects{added: watch.NewPrompt(), byID: map[string]*suspect{}} }
 
-// add is for a new container that gets the least that it may be due.
+// add is for a new container that gets the least that it may be owed.
 func (all *suspects) add(c container, limit api.Memlock) {
 	all.mu.Lock()
 	defer all.mu.Unlock()

@@ -32,7 +32,7 @@ type placeholders struct {
 // Components keep a placeholder for each pool that a device plugin has served on the node, and serves no more.
 // They have no say in readiness, since a legacy plugin may take the sockets over at any time.
 func Components(kubeletRoot string, source *node.Source, calls *metrics.Metrics) []daemon.Component {
-	p := &placeholders{node: source, plugins: &deviceplugin.Plugins{KubeletRoot: kubeletRoot, Metrics: calls, Placeholders: true}}
+	p := &placeholders{node: source, plugins: &deviceplugin.Plugins{KubeletRoot: kubeletRoot, Observe: calls.Observe, Placeholders: true}}
 	return []daemon.Component{{Apply: p.apply, Run: p.follow}, {Run: p.plugins.Run}}
 }
 

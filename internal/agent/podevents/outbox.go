@@ -26,20 +26,20 @@ import (
 
 const requestTimeout = 10 * time.Second
 
-// notice is an Event that is due.
+// notice is an Event that has yet to be raised.
 type notice struct {
 	pod *podresources.Pod
 	// uid is empty if it has yet to be looked up.
 	uid             string
 	reason, message string
 	time            time.Time
-	// occasion tells apart the notices that have the same words.
-	occasion int64
+	// periodStart is in the Event's name, so that a port that goes down again in a later period gets a new Event.
+	periodStart int64
 }
 
 // key is the same for notices that should make one Event.
 func (n notice) key() string {
-	return fmt.Sprintln(n.pod.Name, n.pod.Grants, n.uid, n.message, n.occasion)
+	return fmt.Sprintln(n.pod.Name, n.pod.Grants, n.uid, n.message, n.periodStart)
 }
 
 // outbox writes Events. It does not use client-go's recorder, which needs the typed clients that the legacy plugin
@@ -73,7 +73,7 @@ func (o *outbox) flush(ctx context.Context) bool {
 	devices := kubeletdir.DeviceHolders(o.kubeletRoot)
 	for ; len(o.waiting) > 0; o.waiting = o.waiting[1:] {
 		n := o.waiting[0]
-		if time.Since(n.time) > patience {
+		if time.Since(n.time) > retryTimeout {
 			continue
 		}
 		err := o.send(ctx, n, devices)
@@ -157,7 +157,7 @@ func (o *outbox) uidByClaim(ctx context.Context, pod *podresources.Pod) (string,
 // event has a name that follows from the notice. So where two processes of the driver run, as in an upgrade and in
 // mode both, the API server takes the Event of only one.
 func (o *outbox) event(n notice) *corev1.Event {
-	hash := sha256.Sum256(fmt.Appendln(nil, n.pod.Name, n.uid, n.message, n.occasion))
+	hash := sha256.Sum256(fmt.Appendln(nil, n.pod.Name, n.uid, n.message, n.periodStart))
 	// A pod's name can be as long as an Event's, and a part of it must end as a whole name does.
 	prefix := strings.TrimRight(fmt.Sprintf("%.200s", n.pod.Name.Name), ".-")
 	return &corev1.Event{

@@ -35,15 +35,15 @@ const pools = `configList:
   - {resourceName: second, rdmaHcaMax: 9, devices: [ib1]}
   - {resourceName: each, rdmaHcaMax: 9, perHCA: true}`
 
-// node plays the kubelet and the API server for some Tellers, on a fake clock.
+// node plays the kubelet and the API server for some Notifiers, on a fake clock.
 type node struct {
-	t       *testing.T
-	made    *fakehost.Host
-	root    string
-	tellers []*Teller
-	cordon  string
-	flaps   int
-	state   *pool.State
+	t         *testing.T
+	made      *fakehost.Host
+	root      string
+	notifiers []*Notifier
+	cordon    string
+	flaps     int
+	state     *pool.State
 
 	mu                   sync.Mutex
 	pods                 []*podresources.Pod
@@ -62,10 +62,10 @@ func withNode(t *testing.T, test func(*node)) {
 
 func (n *node) startDriver() {
 	client := &restfake.RESTClient{Client: restfake.CreateHTTPClient(n.serve), NegotiatedSerializer: scheme.Codecs.WithoutConversion()}
-	teller := New(client, "node-1", n.root, nil)
-	teller.list = n.list
-	n.tellers = append(n.tellers, teller)
-	go func() { _ = teller.Run(n.t.Context()) }()
+	notifier := New(client, "node-1", n.root, nil)
+	notifier.list = n.list
+	n.notifiers = append(n.notifiers, notifier)
+	go func() { _ = notifier.Run(n.t.Context()) }()
 	n.apply()
 }
 
@@ -115,15 +115,15 @@ func (n *node) locked(change func()) {
 	change()
 }
 
-// apply hands the host as it is to the Tellers, and gives them time.
+// apply hands the host as it is to the Notifiers, and gives them time.
 func (n *node) apply() {
 	file, err := config.Parse("c", []byte(pools))
 	h.Must(n.t, err)
 	scanned := host.Scan(n.made.Root)
 	scanned.HCAs[0].Ports[0].Flaps = n.flaps
 	n.state = pool.Resolve(file.Pools, scanned, &pool.Node{Cordon: n.cordon})
-	for _, teller := range n.tellers {
-		h.Must(n.t, teller.Apply(n.t.Context(), n.state))
+	for _, notifier := range n.notifiers {
+		h.Must(n.t, notifier.Apply(n.t.Context(), n.state))
 	}
 	time.Sleep(2 * pause)
 }
@@ -270,7 +270,7 @@ func TestAProblemOfAPodIsRaisedOnce(t *testing.T) {
 		n.startDriver()
 		missed := problem.Problem{Reason: problem.MemlockMissed, Message: "it lacks its limit", Pod: problem.Pod{Namespace: "team", Name: "a", UID: "from-nri"}}
 		for range 3 {
-			n.tellers[0].Show(t.Context(), &report.Report{Problems: []problem.Problem{missed, {Reason: problem.PoolEmpty}}})
+			n.notifiers[0].Show(t.Context(), &report.Report{Problems: []problem.Problem{missed, {Reason: problem.PoolEmpty}}})
 			time.Sleep(time.Hour)
 		}
 		n.wantEvents("a:from-nri")

@@ -49,7 +49,7 @@ type Limiter struct {
 	root    cgroups.Root
 	kubelet *podresources.Kubelet
 	hasNRI  bool
-	due     watch.Prompt
+	wake    watch.Prompt
 
 	mu    sync.Mutex
 	state *pool.State
@@ -60,7 +60,7 @@ type Limiter struct {
 
 // New returns a limiter that knows of no pod. Without NRI nobody tells it of any, and it only says so.
 func New(root cgroups.Root, kubelet *podresources.Kubelet, hasNRI bool) *Limiter {
-	return &Limiter{root: root, kubelet: kubelet, hasNRI: hasNRI, due: watch.NewPrompt(), state: &pool.State{}, pods: map[string]*pod{}}
+	return &Limiter{root: root, kubelet: kubelet, hasNRI: hasNRI, wake: watch.NewPrompt(), state: &pool.State{}, pods: map[string]*pod{}}
 }
 
 // Apply makes state the one that limits come from. Running pods get them too.
@@ -68,7 +68,7 @@ func (l *Limiter) Apply(_ context.Context, state *pool.State) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.state = state
-	l.due.Send()
+	l.wake.Send()
 	return nil
 }
 
@@ -91,7 +91,7 @@ func (l *Limiter) Add(ctx context.Context, sandbox Sandbox, granted *podresource
 	l.pods[sandbox.ID] = p
 	if granted == nil {
 		if l.wanted() {
-			l.due.Send()
+			l.wake.Send()
 		}
 		return
 	}
@@ -108,7 +108,7 @@ func (l *Limiter) Replace(sandboxes []Sandbox) {
 	for _, sandbox := range sandboxes {
 		l.pods[sandbox.ID] = cmp.Or(earlier[sandbox.ID], newPod(sandbox))
 	}
-	l.due.Send()
+	l.wake.Send()
 }
 
 // Forget is for a sandbox that has stopped.
@@ -140,7 +140,7 @@ func (l *Limiter) Run(ctx context.Context) error {
 		if l.Wanted() {
 			poll = watch.Poll()
 		}
-		if !watch.Either(ctx, l.due, poll) {
+		if !watch.Either(ctx, l.wake, poll) {
 			return nil
 		}
 		l.check(ctx)

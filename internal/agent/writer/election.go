@@ -1,6 +1,6 @@
 // Package writer decides which of the driver's processes on a node writes the CDI file and the ResourceSlices.
 //
-// Each process keeps a locked file, its entry, in a directory that they share. Of one release, the newest process that
+// Each process keeps a locked file, its entry, in a directory that they share. Of one Helm release, the newest process that
 // runs is the writer. A process of another release stands by, and makes no entry.
 package writer
 
@@ -24,47 +24,34 @@ import (
 const overlapInterval = 250 * time.Millisecond
 
 // Election is one process's part in choosing the writer. Set the exported fields, then call Join and Run.
-// Turn, WouldTakeOver and Join also work on a nil Election, which is that of a process that is alone.
+// A nil Election is that of a process that is alone, and so always writes. It needs neither call.
 type Election struct {
 	// Dir is shared by all who take part. Its parent must exist.
 	Dir  string
 	Self Process
-	// Sockets, if set, returns the sockets of all processes that run, and SocketDir is where they appear.
-	// That is how to find a driver of a version that makes no entry in Dir.
-	Sockets   func() []string
-	SocketDir string
 
-	turn Turn
+	result watch.Value[result]
 
 	mu  sync.Mutex
 	own ownEntry
 	// ownerSeen is when a process of another release was last known to run, or else when this one joined.
 	ownerSeen  time.Time
 	heartbeats heartbeats
-	unlisted   unlistedDrivers
-}
-
-// Turn returns the result of the election, now and later.
-func (e *Election) Turn() *Turn {
-	if e == nil {
-		return nil
-	}
-	return &e.turn
 }
 
 // WouldTakeOver reports whether this process has not joined yet, and another one runs.
 func (e *Election) WouldTakeOver() bool {
-	if !e.Turn().Is("") {
+	if !e.Is("") {
 		return false
 	}
 	// If the entries cannot be read, Join finds that too, and says so.
 	entries, _ := readEntries(e.Dir)
-	return slices.ContainsFunc(entries, func(other entry) bool { return other.running }) || e.Sockets != nil && len(e.Sockets()) > 0
+	return slices.ContainsFunc(entries, func(other entry) bool { return other.running })
 }
 
 // Join takes over from any older process of the release. Later calls do nothing.
 func (e *Election) Join(ctx context.Context) {
-	if e.Turn().Is("") {
+	if e.Is("") {
 		e.update(ctx)
 	}
 }
@@ -72,26 +59,22 @@ func (e *Election) Join(ctx context.Context) {
 // Run follows the other processes from Join until ctx ends. This process keeps its entry until it exits,
 // so that no other starts to write while this one is still stopping.
 func (e *Election) Run(ctx context.Context) error {
-	e.turn.result.Await(ctx, func(r result) bool { return r.role != "" })
+	e.result.Await(ctx, func(r result) bool { return r.role != "" })
 	if ctx.Err() != nil {
 		return nil
 	}
 	changed := watch.NewPrompt()
-	dirs := []string{e.Dir}
-	if e.SocketDir != "" {
-		dirs = append(dirs, e.SocketDir)
-	}
-	if err := watch.Dirs(ctx, watch.Entries, changed.Send, dirs...); err != nil {
+	if err := watch.Dirs(ctx, watch.Entries, changed.Send, e.Dir); err != nil {
 		return err
 	}
 	for {
-		served := !e.turn.Is(Standby)
+		served := !e.Is(Standby)
 		e.update(ctx)
-		if served && e.turn.Is(Standby) {
-			return fmt.Errorf("the release %s has taken this node; the driver stands by when it starts again", e.turn.Owner().Release)
+		if served && e.Is(Standby) {
+			return fmt.Errorf("the release %s has taken this node; the driver stands by when it starts again", e.Owner().Release)
 		}
 		next := watch.Poll()
-		if _, stalled := problem.Find(e.turn.Problems(), problem.WriterStalled); stalled || e.turn.Is(Follower) || !e.turn.AllAcceptHooks() {
+		if _, stalled := problem.Find(e.Problems(), problem.WriterStalled); stalled || e.Is(Follower) {
 			next = time.After(overlapInterval)
 		}
 		if !watch.Either(ctx, changed, next) {
@@ -100,11 +83,11 @@ func (e *Election) Run(ctx context.Context) error {
 	}
 }
 
-// update holds one round of the election, and sets the Turn to its result.
+// update holds one round of the election.
 func (e *Election) update(ctx context.Context) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	before := e.turn.result.Get()
+	before := e.result.Get()
 	joining := before.role == ""
 	if joining {
 		e.ownerSeen = time.Now()
@@ -121,7 +104,7 @@ func (e *Election) update(ctx context.Context) {
 	if err != nil {
 		// To serve no pod would be worse than the small chance of a second writer.
 		next = result{role: Writer, problems: []problem.Problem{{
-			Reason:  problem.NoTurns,
+			Reason:  problem.NoElection,
 			Message: fmt.Sprintf("the driver cannot record in %s that it runs: %s", e.Dir, problem.Cause(err)),
 			Remedy:  "make that directory writable before the next upgrade",
 		}}}
@@ -129,8 +112,8 @@ func (e *Election) update(ctx context.Context) {
 	if next.role != before.role && (!joining || next.role != Writer) {
 		klog.FromContext(ctx).Info("Took a role on the node", "role", next.role)
 	}
-	if next.role != before.role || next.hooksRefused != before.hooksRefused || !slices.Equal(next.problems, before.problems) {
-		e.turn.result.Set(next)
+	if next.role != before.role || !slices.Equal(next.problems, before.problems) {
+		e.result.Set(next)
 	}
 }
 
@@ -159,13 +142,11 @@ func (e *Election) decide() (result, error) {
 			// Only older processes look at the heartbeat, so a process that is alone writes nothing to the disk.
 			err = beat(e.Dir, e.own.number)
 		}
-		next.hooksRefused = next.hooksRefused || other.running && !other.AcceptsHooks
 	}
 	if e.heartbeats.allStalled(newer) {
 		next.problems = append(next.problems, stalledProblem)
 	} else if len(newer) > 0 {
 		next.role = Follower
 	}
-	e.considerUnlisted(others, &next)
 	return next, err
 }

@@ -31,7 +31,7 @@ func (p process) die() { p.own.file.Close() }
 func (p process) mustBe(want Role) process {
 	p.t.Helper()
 	p.update(klog.NewContext(p.t.Context(), logr.Discard()))
-	if role, _ := p.turn.Role(); role != want {
+	if role, _ := p.Role(); role != want {
 		p.t.Fatalf("the role is %s, want %s", role, want)
 	}
 	return p
@@ -39,8 +39,8 @@ func (p process) mustBe(want Role) process {
 
 func (p process) mustHave(reason string) {
 	p.t.Helper()
-	if _, found := problem.Find(p.turn.Problems(), reason); !found {
-		p.t.Errorf("no %s in %v", reason, p.turn.Problems())
+	if _, found := problem.Find(p.Problems(), reason); !found {
+		p.t.Errorf("no %s in %v", reason, p.Problems())
 	}
 }
 
@@ -48,7 +48,7 @@ func TestTheNewestProcessThatRunsWrites(t *testing.T) {
 	dir := t.TempDir()
 	first := newProcess(t, dir, "a").mustBe(Writer)
 	second := newProcess(t, dir, "a").mustBe(Writer)
-	// A process with no release, as from a DaemonSet written by hand, takes turns with any.
+	// A process with no release, as from a DaemonSet written by hand, counts as one of any.
 	third := newProcess(t, dir, "").mustBe(Writer)
 	first.mustBe(Follower)
 	second.mustBe(Follower)
@@ -101,27 +101,8 @@ func TestAfterARebootTheOwnerMayStartLast(t *testing.T) {
 	other.mustBe(Standby)
 }
 
-func TestADriverThatTakesNoTurns(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := newProcess(t, t.TempDir(), "a")
-		running := []string{"before.sock"}
-		p.Sockets = func() []string { return append([]string{}, running...) }
-		// In an upgrade it was there first.
-		p.mustBe(Writer)
-		time.Sleep(overlapLimit)
-		p.mustBe(Writer).mustHave(problem.OlderDriver)
-		// In a rollback it comes later.
-		running = []string{"after.sock"}
-		p.mustBe(Follower)
-		running = nil
-		if left := p.mustBe(Writer).turn.Problems(); len(left) > 0 {
-			t.Errorf("problems: %v", left)
-		}
-	})
-}
-
 func TestAProcessThatCannotMakeAnEntryStillWrites(t *testing.T) {
-	newProcess(t, t.TempDir()+"/absent/writers", "a").mustBe(Writer).mustHave(problem.NoTurns)
+	newProcess(t, t.TempDir()+"/absent/writers", "a").mustBe(Writer).mustHave(problem.NoElection)
 }
 
 // pollFor lets the processes hold a round at each poll for a time. Any other process is as good as stopped.
@@ -148,7 +129,7 @@ func TestAnOlderProcessWritesWhileTheNewerIsStopped(t *testing.T) {
 		oldest.mustBe(Follower)
 
 		newest.mustBe(Writer)
-		if left := middle.mustBe(Follower).turn.Problems(); len(left) > 0 {
+		if left := middle.mustBe(Follower).Problems(); len(left) > 0 {
 			t.Errorf("problems: %v", left)
 		}
 	})
@@ -165,16 +146,12 @@ func TestAPauseOfTheWholeNodeIsNoStall(t *testing.T) {
 	})
 }
 
-func TestAVersionWithoutAHeartbeatStaysTheWriter(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		dir := t.TempDir()
-		older := newProcess(t, dir, "a").mustBe(Writer)
-		rolledBack, err := createEntry(dir, 2, Process{Release: "a"})
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer rolledBack.Close()
-		pollFor(4*stallTime, older)
-		older.mustBe(Follower)
-	})
+// A driver of commit 69bba5f reads all of these fields in a rollback.
+func TestTheStoredEntry(t *testing.T) {
+	dir := t.TempDir()
+	newProcess(t, dir, "a").mustBe(Writer)
+	const want = `{"release":"a","httpAddress":"","socket":"","acceptsHooks":true,"hasHeartbeat":true}` + "\n"
+	if got, err := os.ReadFile(entryPath(dir, 1)); string(got) != want {
+		t.Errorf("the entry is %s, %v", got, err)
+	}
 }

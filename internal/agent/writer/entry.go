@@ -16,14 +16,19 @@ import (
 
 // Process is what a process tells the others about itself. Other versions read this, so fields may only be added.
 type Process struct {
-	// Release names the Helm release. If it is empty, the process takes turns with those of any release.
+	// Release names the Helm release. If it is empty, the process counts as one of any release.
 	Release     string `json:"release"`
 	HTTPAddress string `json:"httpAddress"`
-	// Socket is the path of the socket on which a DRA driver answers the kubelet.
+	// Socket is the path of the socket on which a DRA driver answers the kubelet. A driver of commit 69bba5f takes a
+	// socket that no entry names for that of a process that holds no election.
 	Socket string `json:"socket"`
-	// AcceptsHooks is false for the versions that refuse to hand out a CDI device that has a hook.
+}
+
+// storedProcess is the content of an entry. Without the two fields, a driver of commit 69bba5f would leave the hook
+// out of its CDI file, and would never take this process for stopped.
+type storedProcess struct {
+	Process
 	AcceptsHooks bool `json:"acceptsHooks"`
-	// HasHeartbeat is false for the versions that never touch their entry again. The Election sets it.
 	HasHeartbeat bool `json:"hasHeartbeat"`
 }
 
@@ -118,7 +123,6 @@ func (o *ownEntry) ensure(dir string, self Process, others []entry) error {
 	if info, err := os.Lstat(entryPath(dir, number)); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%d is not a file", number)
 	}
-	self.HasHeartbeat = true
 	file, err := createEntry(dir, number, self)
 	if err != nil {
 		return err
@@ -141,7 +145,7 @@ func createEntry(dir string, number int, self Process) (*os.File, error) {
 
 	err = unix.Flock(int(file.Fd()), unix.LOCK_EX)
 	if err == nil {
-		err = json.NewEncoder(file).Encode(self)
+		err = json.NewEncoder(file).Encode(storedProcess{Process: self, AcceptsHooks: true, HasHeartbeat: true})
 	}
 	if err == nil {
 		err = os.Link(file.Name(), entryPath(dir, number))

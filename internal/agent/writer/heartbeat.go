@@ -37,8 +37,7 @@ func (h *heartbeats) allStalled(newer []entry) bool {
 	// A long gap between two calls does not count in full: the whole node may have been paused.
 	h.silence += min(time.Since(h.checked), watch.PollInterval)
 	h.checked = time.Now()
-	cannotTell := slices.ContainsFunc(newer, func(e entry) bool { return !e.HasHeartbeat })
-	if len(newer) == 0 || cannotTell || !slices.Equal(newer, h.entries) {
+	if len(newer) == 0 || !slices.Equal(newer, h.entries) {
 		h.silence = 0
 	}
 	h.entries = newer

@@ -28,7 +28,7 @@ func (e *Election) otherRelease(others []entry) (Process, bool) {
 	}
 	if owner.Release == "" {
 		// The owner's entry may just have been deleted, in which case it is about to write it again.
-		owner = e.turn.Owner()
+		owner = e.Owner()
 	}
 	waiting := e.own.number == 0 && owner.Release != "" && time.Since(e.ownerSeen) < comebackTime
 	return owner, waiting

@@ -36,8 +36,15 @@ type Options struct {
 	Bandwidth   bool
 	// StartTimeout is for all pods to start, and RunTimeout for one run of perftest.
 	StartTimeout, RunTimeout time.Duration
+	// Names are for the advice in errors and causes.
+	Names OptionNames
 	// Say tells of a step, and Warn of something that has gone wrong beside the ports.
 	Say, Warn func(format string, args ...any)
+}
+
+// OptionNames say what the user calls each of the options, such as a command's flag or a value of the chart.
+type OptionNames struct {
+	Image, Namespace, Nodes, Selector, Annotations, HostNetwork, StartTimeout string
 }
 
 // checker is one run.
@@ -115,8 +122,8 @@ func (c *checker) checkPermissions(ctx context.Context) error {
 	}
 	lacking, err := c.client.MayNot(ctx, c.Namespace, needed...)
 	if len(lacking) > 0 {
-		return fmt.Errorf("the check runs pods in the namespace %s, where you may not %s; choose another with -n, or ask for these permissions",
-			c.Namespace, strings.Join(lacking, ", "))
+		return fmt.Errorf("the check runs pods in the namespace %s, where you may not %s; choose another with %s, or ask for these permissions",
+			c.Namespace, strings.Join(lacking, ", "), c.Names.Namespace)
 	}
 	return err
 }

@@ -28,7 +28,8 @@ func (c *checker) chooseGID(n *node, p *port, seen *podcheck.Port, env podcheck.
 	case gid == nil && seen.JobGID(nil) != nil:
 		p.settle(fabric.Untested, "the pod's variables name a GID that the port lacks: see NCCL_IB_GID_INDEX and NCCL_IB_ADDR_RANGE in the pool's env and in the image")
 	case gid == nil && !c.hostNetwork && (len(seen.GIDs) == 0 || len(p.reported.Addresses) > 0):
-		p.settle(fabric.Untested, "the pod has no interface on this RoCE port, and sees no GID: give --host-network, or an --annotation with which Multus adds one")
+		p.settle(fabric.Untested, fmt.Sprintf("the pod has no interface on this RoCE port, and sees no GID: give %s, or an %s with which Multus adds one",
+			c.Names.HostNetwork, c.Names.Annotations))
 	case gid == nil:
 		p.settle(fabric.Failed, noAddress)
 	case n.hasReport && len(p.reported.Addresses) == 0 && gid.Address.Is4() && (!gid.IsOwn || c.hostNetwork && !gid.Subnet.IsValid()):

@@ -87,7 +87,7 @@ func (c *checker) narrow(view *cluster.View, offering []string) ([]string, error
 	chosen := slices.Compact(slices.Sorted(slices.Values(c.Nodes)))
 	for _, name := range chosen {
 		if view.SeesNodes && view.Nodes[name] == nil {
-			return nil, fmt.Errorf(`--node: there is no node %q; "kubectl get nodes" lists them`, name)
+			return nil, fmt.Errorf(`%s: there is no node %q; "kubectl get nodes" lists them`, c.Names.Nodes, name)
 		}
 	}
 	if c.Selector.Empty() && len(chosen) == 0 {
@@ -103,7 +103,7 @@ func (c *checker) narrow(view *cluster.View, offering []string) ([]string, error
 		return view.Nodes[name] == nil || !c.Selector.Matches(labels.Set(view.Nodes[name].Labels))
 	})
 	if len(chosen) == 0 {
-		return nil, fmt.Errorf(`-l: %q matches no node; "kubectl get nodes --show-labels" lists their labels`, c.Selector)
+		return nil, fmt.Errorf(`%s: %q matches no node; "kubectl get nodes --show-labels" lists their labels`, c.Names.Selector, c.Selector)
 	}
 	return chosen, nil
 }

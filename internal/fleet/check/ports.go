@@ -15,7 +15,9 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
 )
 
-const useAnotherImage = `give --image one with sh, sleep and perftest, such as the rdma-check that "make dist" builds`
+func (c *checker) useAnotherImage() string {
+	return "give " + c.Names.Image + ` one with sh, sleep and perftest, such as the rdma-check that "make dist" builds`
+}
 
 // port is one of a node's pool.
 type port struct {
@@ -99,7 +101,7 @@ func (c *checker) preparePod(ctx context.Context, n *node) error {
 	}
 	n.hidesGIDs = n.seesNoGID(survey)
 	if !survey.HasPerftest {
-		return errors.New("the image has no perftest (ib_write_bw): " + useAnotherImage)
+		return errors.New("the image has no perftest (ib_write_bw): " + c.useAnotherImage())
 	}
 	for _, p := range n.ports {
 		c.describe(n, p, survey)

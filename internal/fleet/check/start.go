@@ -17,8 +17,8 @@ import (
 
 const (
 	pollEvery = time.Second
-	// patience is how long the check waits once all pods that do not run are stuck. The kubelet pulls again after 10 s.
-	patience = 20 * time.Second
+	// stuckTimeout is how long the check waits once all pods that do not run are stuck. The kubelet pulls again after 10 s.
+	stuckTimeout = 20 * time.Second
 	// createTime bounds a create, which Ctrl-C does not break off: it could succeed after the clean-up.
 	createTime = 30 * time.Second
 )
@@ -69,9 +69,9 @@ func (c *checker) explainRefusal(n *node, err error) string {
 	switch {
 	case strings.Contains(says, "PodSecurity") && c.hostNetwork:
 		return fmt.Sprintf(`Pod Security forbids hostNetwork in the namespace %s, which RoCE needs without an interface for the pod: `+
-			`choose another with -n, or set "network" on the pool, or give Multus's --annotation`, c.Namespace)
+			`choose another with %s, or set "network" on the pool, or give Multus's %s`, c.Namespace, c.Names.Namespace, c.Names.Annotations)
 	case strings.Contains(says, "quota"):
-		return fmt.Sprintf("a quota of the namespace %s refuses the pod: raise it, or choose another with -n (%s)", c.Namespace, says)
+		return fmt.Sprintf("a quota of the namespace %s refuses the pod: raise it, or choose another with %s (%s)", c.Namespace, c.Names.Namespace, says)
 	default:
 		return "the pod cannot be created: " + says
 	}
@@ -92,7 +92,7 @@ func (c *checker) awaitPods(ctx context.Context, nodes []*node) error {
 	said := started
 	for {
 		states := map[string]podState{}
-		err := cluster.Each(ctx, c.client.CoreV1().Pods(c.Namespace).List, c.ours(), func(pod *corev1.Pod) { states[pod.Name] = stateOf(pod) })
+		err := cluster.Each(ctx, c.client.CoreV1().Pods(c.Namespace).List, c.ours(), func(pod *corev1.Pod) { states[pod.Name] = c.stateOf(pod) })
 		if err != nil {
 			return fmt.Errorf("list the check's pods: %w", cmp.Or(context.Cause(ctx), err))
 		}
@@ -114,7 +114,7 @@ func (c *checker) awaitPods(ctx context.Context, nodes []*node) error {
 				}
 			}
 		}
-		if len(waiting) == 0 || time.Since(moved) > patience || time.Since(started) > c.StartTimeout {
+		if len(waiting) == 0 || time.Since(moved) > stuckTimeout || time.Since(started) > c.StartTimeout {
 			c.giveUpOn(ctx, waiting, states)
 			return nil
 		}
@@ -141,12 +141,12 @@ func (c *checker) giveUpOn(ctx context.Context, nodes []*node, states map[string
 		warnings[event.InvolvedObject.Name] = event.Message
 	})
 	for _, n := range nodes {
-		late := fmt.Sprintf("the pod did not start within %s: %s", c.StartTimeout, cmp.Or(warnings[n.podName], "a large image may need a longer --timeout"))
+		late := fmt.Sprintf("the pod did not start within %s: %s", c.StartTimeout, cmp.Or(warnings[n.podName], "a large image may need a longer "+c.Names.StartTimeout))
 		n.obstacle = cmp.Or(states[n.podName].why, late)
 	}
 }
 
-func stateOf(pod *corev1.Pod) podState {
+func (c *checker) stateOf(pod *corev1.Pod) podState {
 	var container corev1.ContainerState
 	for _, status := range pod.Status.ContainerStatuses {
 		if status.Name == containerName {
@@ -156,7 +156,7 @@ func stateOf(pod *corev1.Pod) podState {
 	switch {
 	case container.Terminated != nil && cluster.LacksShell(container.Terminated.Message),
 		container.Waiting != nil && cluster.LacksShell(container.Waiting.Message):
-		return podState{why: cluster.ErrNoShell.Error() + ": " + useAnotherImage, ended: true}
+		return podState{why: cluster.ErrNoShell.Error() + ": " + c.useAnotherImage(), ended: true}
 	case container.Terminated != nil:
 		end := container.Terminated
 		return podState{why: fmt.Sprintf("the pod's container ended with status %d: %s", end.ExitCode, strings.TrimSpace(cmp.Or(end.Message, end.Reason))), ended: true}
@@ -170,7 +170,7 @@ func stateOf(pod *corev1.Pod) podState {
 		}
 		return podState{why: "the pod has no IPv4 address, over which perftest could meet its partner", ended: true}
 	case container.Waiting != nil && strings.Contains(container.Waiting.Reason, "Image"):
-		return podState{stuck: true, why: fmt.Sprintf("the image cannot be pulled: check --image, and the pull secrets of the namespace's default service account (%s)", container.Waiting.Message)}
+		return podState{stuck: true, why: fmt.Sprintf("the image cannot be pulled: check %s, and the pull secrets of the namespace's default service account (%s)", c.Names.Image, container.Waiting.Message)}
 	case container.Waiting != nil && strings.HasSuffix(container.Waiting.Reason, "Error"):
 		return podState{stuck: true, why: "the pod's container cannot be started: " + container.Waiting.Message}
 	}

@@ -23,7 +23,7 @@ const (
 	claimsInAPage = 5000
 )
 
-// Holder is a pod with shares of one pool. Its JSON is a released format.
+// Holder is a pod with shares of one pool. Its JSON is a stable format.
 type Holder struct {
 	Namespace string `json:"namespace"`
 	// Pod is empty for a claim that is allocated, and that no pod has now.

@@ -18,8 +18,8 @@ var ErrNoShell = errors.New("the image has no sh")
 var (
 	// noShell matches what runc and crun say.
 	noShell = regexp.MustCompile("[\"`']sh[\"`'].* not found")
-	// forReaders matches a script's indentation and its lines of comment.
-	forReaders = regexp.MustCompile(`(?m)^\t*(#.*\n)?`)
+	// indentAndComments matches a script's indentation and its lines of comment.
+	indentAndComments = regexp.MustCompile(`(?m)^\t*(#.*\n)?`)
 )
 
 // LacksShell reports whether a runtime's message says that there is no sh.
@@ -29,7 +29,7 @@ func LacksShell(message string) bool { return noShell.MatchString(message) }
 // The timeout ends only the wait: a script must end by itself.
 func (c *Client) Shell(ctx context.Context, container Container, timeout time.Duration, script string, args ...string) (string, error) {
 	// The command travels in the URL, which proxies limit to 8 KiB or so.
-	command := append([]string{"sh", "-c", forReaders.ReplaceAllString(script, "")}, args...)
+	command := append([]string{"sh", "-c", indentAndComments.ReplaceAllString(script, "")}, args...)
 	result, err := c.execute(ctx, execution{Container: container, command: command, timeout: timeout, maxBytes: maxShellBytes})
 	switch {
 	case err != nil:

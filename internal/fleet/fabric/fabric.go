@@ -11,7 +11,7 @@ import (
 // Rounds is the most that a fabric of any size takes.
 const Rounds = 3
 
-// Verdict is the judgment of one port. docs/check.md explains the values, which are released names.
+// Verdict is the judgment of one port. docs/check.md explains the values, which are stable names.
 type Verdict string
 
 // The verdicts.
@@ -63,7 +63,7 @@ const (
 	OnlySmallPasses
 )
 
-// Result is the verdict on one port. Its JSON is a released format.
+// Result is the verdict on one port. Its JSON is a stable format.
 type Result struct {
 	Node string `json:"node"`
 	// HCA is empty, and Port is 0, for a node whose HCAs are not known.
@@ -78,7 +78,7 @@ type Result struct {
 	WithRail bool `json:"withRail,omitempty"`
 }
 
-// RailFault is a rail that is split, or on which most ports are bad. Its JSON is a released format.
+// RailFault is a rail that is split, or on which most ports are bad. Its JSON is a stable format.
 type RailFault struct {
 	// HCA is the name that most of the rail's HCAs have.
 	HCA     string  `json:"hca"`

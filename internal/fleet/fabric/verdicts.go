@@ -7,7 +7,7 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
 )
 
-// These word what is wrong with a whole rail.
+// The causes that are printed once for a whole rail, in place of a line for each of its ports.
 const (
 	nothingPasses = "no message passes: check the rail's switches, and their VLANs, routes and filters"
 	onlySmall     = "small messages pass and large ones do not: check the MTU of the rail's switches"
@@ -74,8 +74,10 @@ func (r *rail) isSplit() bool {
 		broken += len(m.send.brokenPaths())
 		unreached += len(m.send.unreached())
 	}
+	// A few bad paths on a large rail are those of single ports, so it takes one for each 20 ports to blame the rail.
+	const portsPerBadPath = 20
 	// Many unreached partners show only in the last round, when there is none left to repeat them.
-	return 20*unreached > len(r.ring) && (broken > 1 || unreached > 4)
+	return portsPerBadPath*unreached > len(r.ring) && (broken > 1 || unreached > 4)
 }
 
 // brokenPaths returns those of the unreached partners with which a second trial has failed too.
@@ -170,7 +172,7 @@ func (r *rail) sumUp(findings []finding, results []Result) (RailFault, bool) {
 	}
 	for _, i := range alike {
 		results[i].WithRail = true
-		// So many ports do not break at once, and --cordon must not take them out for the fault of a switch.
+		// So many ports do not break at once, and they must not be cordoned for the fault of a switch.
 		if r.members[i].verdict == "" {
 			results[i].Verdict = Suspect
 		}

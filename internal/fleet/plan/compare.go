@@ -14,7 +14,7 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
 
-// The kinds of change, which docs/oncall.md explains. They are released names.
+// The kinds of change, which docs/oncall.md explains. They are stable names.
 const (
 	appears   = "appears"
 	goes      = "goes"

@@ -20,7 +20,7 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/pkg/config"
 )
 
-// Plan is what an upgrade would do. Its JSON is a released format.
+// Plan is what an upgrade would do. Its JSON is a stable format.
 type Plan struct {
 	OldMode string `json:"oldMode"`
 	Mode    string `json:"mode"`

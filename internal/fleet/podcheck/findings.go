@@ -12,7 +12,7 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
 )
 
-// Verdict is how a finding bears on a job. The values are released names.
+// Verdict is how a finding bears on a job. The values are stable names.
 type Verdict string
 
 // The verdicts. A warning harms only some jobs.
@@ -23,7 +23,7 @@ const (
 	Untested Verdict = "untested"
 )
 
-// Finding is one thing that a container has or lacks. Its JSON is a released format.
+// Finding is one thing that a container has or lacks. Its JSON is a stable format.
 type Finding struct {
 	Check   string  `json:"check"`
 	Verdict Verdict `json:"verdict"`

@@ -19,7 +19,7 @@ import (
 // Cause is why a pod waits, as a word for programs.
 type Cause string
 
-// The causes, which docs/kubectl.md explains. They are released names.
+// The causes, which docs/kubectl.md explains. They are stable names.
 const (
 	Full        Cause = "full"
 	Cordoned    Cause = "cordoned"
@@ -37,7 +37,7 @@ const (
 	Unknown     Cause = "unknown"
 )
 
-// Answer is the verdict on one pod. Its JSON is a released format.
+// Answer is the verdict on one pod. Its JSON is a stable format.
 type Answer struct {
 	Cause   Cause  `json:"cause"`
 	Summary string `json:"summary"`

@@ -131,28 +131,28 @@ func (i *podInterface) reserveNext(onNode map[netip.Addr]bool) error {
 // set a second macvlan with one MAC address up, and to give a second ipvlan one IP address.
 func (i *podInterface) reserve() error {
 	if i.isIPvlan() {
-		return i.inside.AddrAdd(i.link, i.netlinkAddress())
+		return i.podLinks.AddrAdd(i.link, i.netlinkAddress())
 	}
-	if err := i.inside.LinkSetHardwareAddr(i.link, macOf(i.address)); err != nil {
+	if err := i.podLinks.LinkSetHardwareAddr(i.link, macOf(i.address)); err != nil {
 		return err
 	}
-	return i.inside.LinkSetUp(i.link)
+	return i.podLinks.LinkSetUp(i.link)
 }
 
 // activate does the step that reserve has left out.
 func (i *podInterface) activate() error {
 	if i.isIPvlan() {
-		return i.inside.LinkSetUp(i.link)
+		return i.podLinks.LinkSetUp(i.link)
 	}
-	return i.inside.AddrAdd(i.link, i.netlinkAddress())
+	return i.podLinks.AddrAdd(i.link, i.netlinkAddress())
 }
 
 // release undoes reserve, and activate if that has run.
 func (i *podInterface) release() error {
-	if err := i.inside.AddrDel(i.link, i.netlinkAddress()); err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) {
+	if err := i.podLinks.AddrDel(i.link, i.netlinkAddress()); err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) {
 		return err
 	}
-	return i.inside.LinkSetDown(i.link)
+	return i.podLinks.LinkSetDown(i.link)
 }
 
 // netlinkAddress comes without the kernel's route to the subnet, which may hold more than the fabric.

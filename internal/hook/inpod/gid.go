@@ -53,7 +53,7 @@ func (i *podInterface) awaitGIDs() error {
 
 // routableAddresses returns the one that the hook has given. An interface from CNI can have several, or none.
 func (i *podInterface) routableAddresses() (routable []netip.Addr, err error) {
-	addresses, err := listAddresses(i.inside, i.link, netlink.FAMILY_ALL)
+	addresses, err := listAddresses(i.podLinks, i.link, netlink.FAMILY_ALL)
 	for _, a := range addresses {
 		if a.Scope == unix.RT_SCOPE_UNIVERSE && a.Flags&unix.IFA_F_TENTATIVE == 0 {
 			routable = append(routable, routing.Prefix(a.IPNet).Addr())

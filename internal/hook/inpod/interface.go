@@ -107,7 +107,7 @@ func (i *podInterface) addLink() error {
 	if err := i.node.LinkAdd(link); err != nil {
 		return err
 	}
-	links, err := netlist.Whole(i.inside.LinkList)
+	links, err := netlist.RetryInterrupted(i.podLinks.LinkList)
 	if err != nil {
 		return err
 	}

@@ -24,8 +24,8 @@ const unfinished = 0x72646d61
 type pod struct {
 	task                     hooktask.Task
 	namespace, nodeNamespace netns.NsHandle
-	// inside speaks to the pod's namespace, and node to the node's.
-	inside, node *netlink.Handle
+	// podLinks speaks to the pod's namespace, and node to the node's.
+	podLinks, node *netlink.Handle
 }
 
 // railError says why a pod has no interface on a rail.
@@ -83,12 +83,12 @@ func enter(pid int, task hooktask.Task) (p *pod, err error) {
 	if err := netns.Set(p.namespace); err != nil {
 		return nil, err
 	}
-	p.inside, err = netlink.NewHandle(unix.NETLINK_ROUTE)
+	p.podLinks, err = netlink.NewHandle(unix.NETLINK_ROUTE)
 	return p, err
 }
 
 func (p *pod) discardUnfinished() error {
-	links, err := netlist.Whole(p.inside.LinkList)
+	links, err := netlist.RetryInterrupted(p.podLinks.LinkList)
 	if err != nil {
 		return err
 	}
@@ -99,7 +99,7 @@ func (p *pod) discardUnfinished() error {
 		if err := p.removeRule(link); err != nil {
 			return err
 		}
-		if err := p.inside.LinkDel(link); err != nil {
+		if err := p.podLinks.LinkDel(link); err != nil {
 			return err
 		}
 	}
@@ -131,7 +131,7 @@ func (p *pod) serve(c *container) error {
 		}
 	}
 	for _, i := range missing {
-		if err := p.inside.LinkSetGroup(i.link, 0); err != nil {
+		if err := p.podLinks.LinkSetGroup(i.link, 0); err != nil {
 			return i.fail(hook.Unexpected, err)
 		}
 	}
@@ -141,7 +141,7 @@ func (p *pod) serve(c *container) error {
 // interfaces has one for each rail. Its link is set if the pod has one on that parent: from an earlier container,
 // another pool or CNI.
 func (p *pod) interfaces() (all []*podInterface, err error) {
-	links, err := netlist.Whole(p.inside.LinkList)
+	links, err := netlist.RetryInterrupted(p.podLinks.LinkList)
 	if err != nil {
 		return nil, err
 	}
@@ -198,5 +198,5 @@ func (p *pod) add(missing []*podInterface) error {
 
 // listAddresses lists those of all links if link is nil.
 func listAddresses(namespace *netlink.Handle, link netlink.Link, family int) ([]netlink.Addr, error) {
-	return netlist.Whole(func() ([]netlink.Addr, error) { return namespace.AddrList(link, family) })
+	return netlist.RetryInterrupted(func() ([]netlink.Addr, error) { return namespace.AddrList(link, family) })
 }

@@ -27,12 +27,12 @@ func tableOf(link netlink.Link) int { return firstTable + link.Attrs().Index }
 
 // clusterAddresses returns the pod's addresses in the cluster's own network, which the driver may not know.
 func (p *pod) clusterAddresses() (found []netip.Addr, err error) {
-	links, err := netlist.Whole(p.inside.LinkList)
+	links, err := netlist.RetryInterrupted(p.podLinks.LinkList)
 	if err != nil {
 		return nil, err
 	}
 	for _, link := range slices.DeleteFunc(links, isStackedOutside) {
-		addresses, err := listAddresses(p.inside, link, netlink.FAMILY_V4)
+		addresses, err := listAddresses(p.podLinks, link, netlink.FAMILY_V4)
 		if err != nil {
 			return nil, err
 		}
@@ -96,7 +96,7 @@ func (i *podInterface) addRoutes() error {
 	}
 	rule := ruleOf(i.link)
 	rule.Src = routing.IPNet(netip.PrefixFrom(i.address, i.address.BitLen()))
-	if err := i.inside.RuleAdd(rule); err != nil {
+	if err := i.podLinks.RuleAdd(rule); err != nil {
 		return fmt.Errorf("add the rule for %s: %w", i.address, err)
 	}
 	return nil
@@ -111,7 +111,7 @@ func (i *podInterface) addRoute(r blocks.Route, table int) error {
 		added.Flags = int(netlink.FLAG_ONLINK)
 	}
 	// Several routes can lead to one destination, and the first counts.
-	if err := i.inside.RouteAdd(added); err != nil && !errors.Is(err, unix.EEXIST) {
+	if err := i.podLinks.RouteAdd(added); err != nil && !errors.Is(err, unix.EEXIST) {
 		return fmt.Errorf("add the route to %s: %w", r.To, err)
 	}
 	return nil
@@ -127,7 +127,7 @@ func ruleOf(link netlink.Link) *netlink.Rule {
 
 // removeRule removes the one thing that does not go with a link.
 func (p *pod) removeRule(link netlink.Link) error {
-	if err := p.inside.RuleDel(ruleOf(link)); err != nil && !errors.Is(err, unix.ENOENT) {
+	if err := p.podLinks.RuleDel(ruleOf(link)); err != nil && !errors.Is(err, unix.ENOENT) {
 		return err
 	}
 	return nil

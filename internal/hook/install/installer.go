@@ -21,7 +21,7 @@ import (
 const retryPause = time.Second
 
 // Installer looks after one copy. Install belongs to one goroutine at a time, and the other methods are safe for
-// concurrent use. Usable and Problems also work on a nil Installer, which has no copy.
+// concurrent use. Usable also works on a nil Installer, which has no copy.
 type Installer struct {
 	source, dir string
 	mounts      mountCheck
@@ -55,12 +55,7 @@ func (i *Installer) Path() string { return filepath.Join(i.dir, hook.Program) }
 func (i *Installer) Usable() bool { return i != nil && i.status.Get().usable }
 
 // Problems says why the last Install has left no such copy.
-func (i *Installer) Problems() []problem.Problem {
-	if i == nil {
-		return nil
-	}
-	return i.status.Get().problems
-}
+func (i *Installer) Problems() []problem.Problem { return i.status.Get().problems }
 
 // Install makes the copy, or restores it. It is cheap while the copy and the host's mounts stay as they are.
 func (i *Installer) Install() {
