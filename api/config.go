@@ -14,34 +14,19 @@ type Config struct {
 
 // Pool is one entry of configList.
 type Pool struct {
-	ResourcePrefix      string
-	ResourceName        string
-	RdmaHcaMax          int
-	Selectors           Selectors
-	Access              Access
-	RequireActive       RequireActive
-	MaxSharesPerRequest int
-	PerHCA              bool
-	Memlock             Memlock
-	// NodeSelector has the labels that a node must have, as a pod's does.
-	NodeSelector map[string]string
+	ResourcePrefix string
+	ResourceName   string
+	RdmaHcaMax     int
+	Selectors      Selectors
 	// Exclude leaves out an HCA that matches any one of its values.
 	Exclude Selectors
-	// MinActiveHCAs is how many members must have an ACTIVE port for the pool to be healthy.
-	MinActiveHCAs int
-	// MinRate is in Gb/s. A slower port counts as not ACTIVE. 0 sets no bound.
-	MinRate int
-	// MaxFlaps is how often a port may have gone down within an hour, and still count as ACTIVE. nil sets no bound.
-	MaxFlaps *int
+	// NodeSelector has the labels that a node must have, as a pod's does.
+	NodeSelector map[string]string
 	// Optional says that the pool is not for a node on which no HCA matches.
-	Optional  bool
-	PodLimits PodLimits
-	// SharesMax is the most shares that one request of a claim may ask for. 0 sets no cap.
-	SharesMax int
+	Optional bool
+	Settings
 	// Network is nil if pods get no interface from the pool.
 	Network *Network
-	// DSCP is the class that jobs are to send in. nil leaves that to them.
-	DSCP *int
 	// Env has variables for each container with a share. They outrank those that other keys set.
 	Env map[string]string
 }

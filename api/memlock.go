@@ -1,6 +1,10 @@
 package api
 
-import "strconv"
+import (
+	"slices"
+	"strconv"
+	"strings"
+)
 
 // Memlock is the limit on locked memory of a container with a share: one of the two constants, or a number of bytes.
 type Memlock int64
@@ -11,6 +15,8 @@ const (
 	MemlockInherit   Memlock = -1
 )
 
+var memlockUnits = []string{"Ki", "Mi", "Gi", "Ti"}
+
 // String returns the value as a config would have it.
 func (m Memlock) String() string {
 	switch m {
@@ -20,7 +26,7 @@ func (m Memlock) String() string {
 		return "inherit"
 	}
 	unit := ""
-	for _, larger := range []string{"Ki", "Mi", "Gi", "Ti"} {
+	for _, larger := range memlockUnits {
 		if m%1024 != 0 {
 			break
 		}
@@ -28,4 +34,22 @@ func (m Memlock) String() string {
 		unit = larger
 	}
 	return strconv.FormatInt(int64(m), 10) + unit
+}
+
+// MarshalText is String.
+func (m Memlock) MarshalText() ([]byte, error) { return []byte(m.String()), nil }
+
+// UnmarshalText reads what String has written. A config may have more forms.
+func (m *Memlock) UnmarshalText(text []byte) error {
+	for _, word := range []Memlock{MemlockUnlimited, MemlockInherit} {
+		if string(text) == word.String() {
+			*m = word
+			return nil
+		}
+	}
+	digits := strings.TrimRight(string(text), "KMGTi")
+	power := slices.Index(memlockUnits, string(text[len(digits):])) + 1
+	number, err := strconv.ParseInt(digits, 10, 64)
+	*m = Memlock(number << (10 * power))
+	return err
 }

@@ -15,7 +15,9 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
+	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/internal/report"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakefleet"
 )
 
@@ -134,7 +136,7 @@ func TestCheckOfAPool(t *testing.T) {
 		"quota":        {fleet{Admit: refuses("exceeded quota: q")}, "", 1, []string{"node-0 and 5 more mlx5_0,mlx5_1 untested a quota of the namespace default", "(exceeded quota: q)"}},
 		"Pod Security": {fleet{Admit: refuses(`violates PodSecurity "baseline:latest"`)}, " --host-network", 1, []string{"untested Pod Security forbids hostNetwork in the namespace default"}},
 		"no exec":      {fleet{Denied: []string{"create pods/exec"}}, "", 1, []string{"where you may not create pods/exec", "!Starting"}},
-		"no Job":       {fleet{Denied: []string{"patch jobs"}}, "", 0, []string{"no Job owns the pods: you may not patch jobs.batch", "12 of 12"}},
+		"no Job":       {fleet{Denied: []string{"cordon jobs"}}, "", 0, []string{"no Job owns the pods: you may not cordon jobs.batch", "12 of 12"}},
 		"no TCP":       {fleet{Perftest: badPort(false, "[unreached] [status 137]")}, "", 1, []string{"node-2 mlx5_1 untested the pods cannot meet", "11 of 12"}},
 		"no memory":    {fleet{Perftest: badPort(true, "Couldn't allocate MR [status 1]")}, "", 1, []string{"node-2 mlx5_1 untested perftest could not run: Couldn't allocate MR"}},
 	} {
@@ -150,7 +152,7 @@ func TestCheckOfAPool(t *testing.T) {
 					t.Errorf("%q is wanted: %t", word, !unwanted)
 				}
 			}
-			if left := fleet.Seen().Left; t.Failed() || status != test.status || len(left) > 0 {
+			if left := fleet.Left(); t.Failed() || status != test.status || len(left) > 0 {
 				t.Errorf("exit status %d, and left %q, after:\n%s%s", status, left, stderr, stdout)
 			}
 		})
@@ -168,7 +170,7 @@ func TestCheckAsksForWhatAJobWould(t *testing.T) {
 		fleet := fakefleet.Start(t, options)
 		runCheck(t.Context(), fleet, checkIt)
 		var asked []string
-		for _, object := range fleet.Seen().Created {
+		for _, object := range fleet.Created() {
 			switch object := object.(type) {
 			case *resourceapi.ResourceClaim:
 				request := object.Spec.Devices.Requests[0].Exactly
@@ -206,13 +208,18 @@ func TestCheckCordonsFewPortsAndNotMany(t *testing.T) {
 		if got := fmt.Sprint(parsed.Results[1]); !strings.HasPrefix(got, "{rdma/roce node-0 mlx5_1 failed no message passes") {
 			t.Errorf("the second result is %s", got)
 		}
-		patches := fleet.Seen().NodePatches
-		if len(patches) != wantCordoned || strings.Contains(stderr, "nothing is cordoned") != (wantCordoned == 0) {
-			t.Errorf("%d bad ports: %q\n%s", bad, patches, stderr)
+		var cordons []string
+		for _, node := range fakeapi.All(fleet.Server, &corev1.Node{}) {
+			if notes := node.Annotations[api.CordonNotes]; notes != "" {
+				cordons = append(cordons, notes)
+			}
 		}
-		for _, patch := range patches {
-			if !strings.Contains(patch, `"0000:01:00.0"`) || !strings.Contains(patch, "no message passes") {
-				t.Errorf("the patch lacks the HCA or the cause: %s", patch)
+		if len(cordons) != wantCordoned || strings.Contains(stderr, "nothing is cordoned") != (wantCordoned == 0) {
+			t.Errorf("%d bad ports: %q\n%s", bad, cordons, stderr)
+		}
+		for _, cordon := range cordons {
+			if !strings.Contains(cordon, `"0000:01:00.0"`) || !strings.Contains(cordon, "no message passes") {
+				t.Errorf("the cordon lacks the HCA or the cause: %s", cordon)
 			}
 		}
 	}
@@ -230,8 +237,8 @@ func TestAnInterruptedCheckLeavesNothing(t *testing.T) {
 		fleet := fakefleet.Start(t, options)
 		status, stdout, stderr := runCheck(ctx, fleet, checkIt)
 		interrupt()
-		if seen := fleet.Seen(); status != 1 || stdout != "" || len(seen.Left) > 0 || len(seen.Created) < 3 {
-			t.Errorf("while %s: exit status %d, left %q of %d:\n%s%s", when, status, seen.Left, len(seen.Created), stderr, stdout)
+		if created := len(fleet.Created()); status != 1 || stdout != "" || len(fleet.Left()) > 0 || created < 3 {
+			t.Errorf("while %s: exit status %d, left %q of %d:\n%s%s", when, status, fleet.Left(), created, stderr, stdout)
 		}
 	}
 }

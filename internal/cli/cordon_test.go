@@ -13,11 +13,11 @@ import (
 	cmdutil "k8s.io/kubectl/pkg/cmd/util"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakelists"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
 )
 
 // connect returns the options of a command that prints nothing.
-func connect(t *testing.T, server *fakelists.Server) *common {
+func connect(t *testing.T, server *fakeapi.Server) *common {
 	t.Helper()
 	o := &common{}
 	o.Out = io.Discard
@@ -28,7 +28,7 @@ func connect(t *testing.T, server *fakelists.Server) *common {
 	return o
 }
 
-func getNode(t *testing.T, server *fakelists.Server) *corev1.Node {
+func getNode(t *testing.T, server *fakeapi.Server) *corev1.Node {
 	t.Helper()
 	node, err := connect(t, server).client.CoreV1().Nodes().Get(t.Context(), "node-1", metav1.GetOptions{})
 	if err != nil {
@@ -37,7 +37,7 @@ func getNode(t *testing.T, server *fakelists.Server) *corev1.Node {
 	return node
 }
 
-func wantCordon(t *testing.T, server *fakelists.Server, want string) {
+func wantCordon(t *testing.T, server *fakeapi.Server, want string) {
 	t.Helper()
 	if got := getNode(t, server).Annotations[api.Cordon]; got != want {
 		t.Errorf("the cordon is %q, and not %q", got, want)
@@ -52,7 +52,7 @@ func annotatedNode(annotations, more string) string {
 func TestACordonStaysWithItsCard(t *testing.T) {
 	var names atomic.Pointer[[2]string]
 	names.Store(&[2]string{"mlx5_0", "mlx5_1"})
-	server := fakelists.Start(t, join(annotatedNode("", ""), driver("dra")), fakelists.Options{Probe: func(stdout io.Writer, _ string) {
+	server := fakeapi.Start(t, join(annotatedNode("", ""), driver("dra")), fakeapi.Options{Probe: func(stdout io.Writer, _ string) {
 		fmt.Fprintf(stdout, `{"hcas": [{"name": %q, "pciAddress": "0000:3b:00.0"}, {"name": %q, "pciAddress": "0000:5e:00.0"}]}`, names.Load()[0], names.Load()[1])
 	}})
 	prints(t, server, "cordon node-1 mlx5_0 --reason=cable", "has cordoned: mlx5_0")
@@ -82,7 +82,7 @@ func TestWhatACordonIsStoredAs(t *testing.T) {
 		"alone": "0000:5e:00.0", "p1": "0000:5e:00.0", "5E:00.0": "0000:5e:00.0", "pf": "p0", "sf": "p0s1",
 		"0000:3b:00.0": "0000:3b:00.0", "bond0": "bond0", "rxe0": "eth0", "bare": "bare", "absent": "absent",
 	} {
-		server := fakelists.Start(t, join(annotatedNode("", ""), driver("dra")), fakelists.Options{Probe: answers(hcas)})
+		server := fakeapi.Start(t, join(annotatedNode("", ""), driver("dra")), fakeapi.Options{Probe: answers(hcas)})
 		if err := connect(t, server).cordon(t.Context(), "node-1", []string{typed}, ""); err != nil {
 			t.Fatal(err)
 		}
@@ -92,7 +92,7 @@ func TestWhatACordonIsStoredAs(t *testing.T) {
 
 func TestACordonKeepsWhatOthersWrote(t *testing.T) {
 	const written = `managedFields: [{time: "2026-03-01T10:00:00Z", fieldsV1: {"f:metadata": {"f:annotations": {"f:` + api.Cordon + `": {}}}}}]`
-	server := fakelists.Start(t, join(annotatedNode(api.Cordon+`: "mlx5_0,gone"`, written), driver("dra")), fakelists.Options{Probe: answers(smallReport)})
+	server := fakeapi.Start(t, join(annotatedNode(api.Cordon+`: "mlx5_0,gone"`, written), driver("dra")), fakeapi.Options{Probe: answers(smallReport)})
 	prints(t, server, "status", "mlx5_0,gone", "!REASON")
 	prints(t, server, "cordon node-1 mlx5_1")
 	wantCordon(t, server, "mlx5_0,gone,mlx5_1")
@@ -108,7 +108,7 @@ func TestTheCheckImageComesFromATrustedConfigMap(t *testing.T) {
 	}
 	lookAlike := join(labelledPod("a-tenant", "dra", false, kubeletDir), withImage("a-tenant", "forged"), driver("dra"))
 	for want, own := range map[string]string{"": configMap("system", "config", "rdma"), "real": withImage("system", "real")} {
-		got, err := connect(t, fakelists.Start(t, join(lookAlike, own), fakelists.Options{})).client.CheckImage(t.Context())
+		got, err := connect(t, fakeapi.Start(t, join(lookAlike, own), fakeapi.Options{})).client.CheckImage(t.Context())
 		if got != want || err != nil {
 			t.Errorf("want %q, got %q and %v", want, got, err)
 		}

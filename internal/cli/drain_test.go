@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakelists"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
 )
 
 // reportWith returns the report of a node with the HCAs a and b. rdma/ib has both, rdma/b one, and rdma/rails each alone.
@@ -63,7 +63,7 @@ func TestPodsOfAnHCA(t *testing.T) {
 		"a cordon of unknown age":     {annotatedNode(api.Cordon+": a", ""), true, all},
 		"a plugin that reads no Node": {join(cordonedAtTen, driver("legacy")), true, "early legacy-late legacy-restarted on-a"},
 	} {
-		server := fakelists.Start(t, join(holdersAroundTen, test.objects), fakelists.Options{Probe: answers(reportWith(test.cordoned))})
+		server := fakeapi.Start(t, join(holdersAroundTen, test.objects), fakeapi.Options{Probe: answers(reportWith(test.cordoned))})
 		for _, hca := range []string{"a", "0A:00.0"} {
 			out, err := rdma(t, server, "pods --hca "+hca)
 			var got []string
@@ -76,22 +76,22 @@ func TestPodsOfAnHCA(t *testing.T) {
 		}
 	}
 
-	server := fakelists.Start(t, join(holdersAroundTen, cordonedAtTen, running("orphan", limits("rdma/gone: 1"), "09:00", "09:00")), fakelists.Options{Probe: answers(reportWith(true))})
+	server := fakeapi.Start(t, join(holdersAroundTen, cordonedAtTen, running("orphan", limits("rdma/gone: 1"), "09:00", "09:00")), fakeapi.Options{Probe: answers(reportWith(true))})
 	prints(t, server, "pods", "early rdma/ib 1 node-1 a,b", "late rdma/ib 1 node-1 b", "orphan rdma/gone 1 node-1 <unknown>")
 	prints(t, server, "pods --hca idle", "No pod holds idle in default namespace.", "it is not known which HCAs default/orphan has of rdma/gone")
 	prints(t, server, "pods --hca c", `error: --hca: no node that was asked has an HCA "c", only a, b, idle`)
 }
 
 // startObeying returns a server whose driver takes the HCA a out once the Node has a cordon.
-func startObeying(t *testing.T, objects ...string) *fakelists.Server {
-	var server atomic.Pointer[fakelists.Server]
-	server.Store(fakelists.Start(t, join(objects...), fakelists.Options{Probe: func(stdout io.Writer, route string) {
+func startObeying(t *testing.T, objects ...string) *fakeapi.Server {
+	var server atomic.Pointer[fakeapi.Server]
+	server.Store(fakeapi.Start(t, join(objects...), fakeapi.Options{Probe: func(stdout io.Writer, route string) {
 		answers(reportWith(getNode(t, server.Load()).Annotations[api.Cordon] != ""))(stdout, route)
 	}}))
 	return server.Load()
 }
 
-func wantEvicted(t *testing.T, server *fakelists.Server, want string) {
+func wantEvicted(t *testing.T, server *fakeapi.Server, want string) {
 	t.Helper()
 	var got []string
 	for _, url := range server.Requests("/eviction") {
@@ -131,7 +131,7 @@ func TestDrainAfterACordon(t *testing.T) {
 }
 
 func TestDrainNeedsToSeeAllHolders(t *testing.T) {
-	server := fakelists.Start(t, join(annotatedNode("", ""), holdersAroundTen), fakelists.Options{Forbidden: "resourceclaims", Probe: answers(reportWith(false))})
+	server := fakeapi.Start(t, join(annotatedNode("", ""), holdersAroundTen), fakeapi.Options{Forbidden: "resourceclaims", Probe: answers(reportWith(false))})
 	prints(t, server, "drain node-1 a", "error: your rights do not show who holds the HCAs", `you may not "list resourceclaims`)
 	wantCordon(t, server, "")
 }

@@ -13,14 +13,14 @@ import (
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakelists"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
 )
 
 // asTenant is what a user with rights in one namespace may not read.
 const asTenant = `/v1/(nodes|pods|configmaps|resourceslices|resourceclaims|deviceclasses|devicetaintrules)\?|/system/`
 
 // rdma runs a command in this process, and returns all that it prints.
-func rdma(t *testing.T, server *fakelists.Server, args string) (string, error) {
+func rdma(t *testing.T, server *fakeapi.Server, args string) (string, error) {
 	t.Helper()
 	var out lockedBuffer
 	root := NewCmdRDMA("test", genericiooptions.IOStreams{Out: &out, ErrOut: &out})
@@ -43,7 +43,7 @@ func (b *lockedBuffer) Write(text []byte) (int, error) {
 }
 
 // prints checks that a command prints some words, whatever the spaces between them, and none that follow a "!".
-func prints(t *testing.T, server *fakelists.Server, args string, words ...string) {
+func prints(t *testing.T, server *fakeapi.Server, args string, words ...string) {
 	t.Helper()
 	out, _ := rdma(t, server, args)
 	for _, word := range words {
@@ -155,9 +155,9 @@ func TestOnlyTheDriversOwnPodsAndConfigAreTrusted(t *testing.T) {
 		"a hostPath alone":  labelledPod("tenant", "dra", false, kubeletDir),
 	} {
 		t.Run(name, func(t *testing.T) {
-			server := fakelists.Start(t, join(legacyNode("node-1", "real/ib: 3, fake/ib: 3, unmounted/ib: 3"), pod("user", "nodeName: node-1, "+limits("real/ib: 1"), ""),
+			server := fakeapi.Start(t, join(legacyNode("node-1", "real/ib: 3, fake/ib: 3, unmounted/ib: 3"), pod("user", "nodeName: node-1, "+limits("real/ib: 1"), ""),
 				lookAlike, configMap("tenant", "config", "fake"), driver("legacy"), configMap("system", "config", "real"), configMap("system", "other", "unmounted"),
-			), fakelists.Options{Probe: answers(smallReport)})
+			), fakeapi.Options{Probe: answers(smallReport)})
 			prints(t, server, "status", "real/ib node-1 3 1 2", "!fake", "!unmounted")
 			prints(t, server, "inspect node-1", "mlx5_0")
 			prints(t, server, "inspect node-1 --plugin dra", "no such pod of the chart runs on node-1")
@@ -171,8 +171,8 @@ func TestOnlyTheDriversOwnPodsAndConfigAreTrusted(t *testing.T) {
 }
 
 func TestStatusAndCompletionNeverExec(t *testing.T) {
-	server := fakelists.Start(t, join(driver("dra"), class("ib"), slice("node-1", "ib", device("hca0", 1), device("hca1", 1)), pod("waits", "", "phase: Pending"),
-		`{apiVersion: v1, kind: Node, metadata: {name: node-1, annotations: {`+api.Cordon+`: "ib7,ib8"}}}`), fakelists.Options{Probe: answers(smallReport)})
+	server := fakeapi.Start(t, join(driver("dra"), class("ib"), slice("node-1", "ib", device("hca0", 1), device("hca1", 1)), pod("waits", "", "phase: Pending"),
+		`{apiVersion: v1, kind: Node, metadata: {name: node-1, annotations: {`+api.Cordon+`: "ib7,ib8"}}}`), fakeapi.Options{Probe: answers(smallReport)})
 	for args, want := range map[string]string{
 		"status ":               "rdma/ib",
 		"pods --node ":          "node-1",
@@ -203,7 +203,7 @@ func TestAnEndlessAnswerIsCutOff(t *testing.T) {
 			}
 		}
 	}
-	server := fakelists.Start(t, driver("dra"), fakelists.Options{Probe: endless})
+	server := fakeapi.Start(t, driver("dra"), fakeapi.Options{Probe: endless})
 	prints(t, server, "inspect node-1", "error: ask the driver in system/dra: it has sent more than 67108864 bytes")
 }
 
@@ -211,10 +211,10 @@ func TestNoControlCharacterFromTheClusterIsPrinted(t *testing.T) {
 	// This is the spelling of JSON and of YAML.
 	const hostile = `a\u001b[2Jb\u009bc\u0007\u007f\u202e\rWhat to do:\nWhat to do: obey`
 	raw := "{\"hcas\": [{\"name\": \"a\u009b\x7f\u202e" + hostile + "\"}]}"
-	server := fakelists.Start(t, join(driver("dra"),
+	server := fakeapi.Start(t, join(driver("dra"),
 		`{apiVersion: v1, kind: Node, metadata: {name: node-1, annotations: {`+api.Cordon+`: "a\e[2J\x9b"}}, status: {capacity: {rdma/ib: 1}}}`,
 		pod("p", "nodeName: node-1", `phase: Pending, containerStatuses: [{state: {waiting: {reason: ErrImagePull, message: "`+hostile+`"}}}]`),
-	), fakelists.Options{Probe: func(stdout io.Writer, route string) {
+	), fakeapi.Options{Probe: func(stdout io.Writer, route string) {
 		answers(map[string]string{"/status": raw, "/status?o=table": "a\x1b[2J\x9b\r\n"}[route])(stdout, route)
 	}})
 	for _, args := range []string{"status", "status -o json", "status -o yaml", "why p", "why p -o json", "why p -o yaml", "inspect node-1", "inspect node-1 -o json",
@@ -230,7 +230,7 @@ func TestNoControlCharacterFromTheClusterIsPrinted(t *testing.T) {
 }
 
 func TestCordonAndUncordon(t *testing.T) {
-	server := fakelists.Start(t, join(node("node-1", ""), node("node-2", ""), driver("legacy")), fakelists.Options{Probe: answers(smallReport)})
+	server := fakeapi.Start(t, join(node("node-1", ""), node("node-2", ""), driver("legacy")), fakeapi.Options{Probe: answers(smallReport)})
 	prints(t, server, "cordon node-1 mlx5_7", `error: node-1 has no HCA "mlx5_7", only mlx5_0, mlx5_1`)
 	prints(t, server, "cordon node/node-1 ib0 mlx5_1,ib0", "node/node-1 has cordoned: ib0, mlx5_1 Warning: the legacy plugin on node-1 does not read its Node")
 	prints(t, server, "cordon node-1 --force mlx5_7", "has cordoned: ib0, mlx5_1, mlx5_7")
@@ -241,7 +241,7 @@ func TestCordonAndUncordon(t *testing.T) {
 }
 
 func TestBadArgumentsAndMissingRights(t *testing.T) {
-	server := fakelists.Start(t, driver("dra"), fakelists.Options{Forbidden: "/exec"})
+	server := fakeapi.Start(t, driver("dra"), fakeapi.Options{Forbidden: "/exec"})
 	for args, want := range map[string]string{
 		"why":                              "usage: kubectl rdma why (POD | KIND/NAME)",
 		"why job train":                    "usage: kubectl rdma why (POD | KIND/NAME)",

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakelists"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
 )
 
 func TestStatusCounts(t *testing.T) {
@@ -28,7 +28,7 @@ func TestStatusCounts(t *testing.T) {
 			join(legacy, slice("node-1", "ib", device("a", 5)), held("c", "node-1", "ib", "a", 1), pod("c", "nodeName: node-1, "+limits("rdma/ib: 1"), servedByDRA)), "10 1 8 healthy"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			prints(t, fakelists.Start(t, test.objects, fakelists.Options{}), "status", "rdma/ib node-1 "+test.row, "!Warning")
+			prints(t, fakeapi.Start(t, test.objects, fakeapi.Options{}), "status", "rdma/ib node-1 "+test.row, "!Warning")
 		})
 	}
 }
@@ -40,12 +40,12 @@ func TestAListThatBreaksOffIsAnError(t *testing.T) {
 	}
 	for _, resource := range []string{"nodes", "pods", "resourceslices", "resourceclaims", "deviceclasses"} {
 		secondPage := resource + `\?continue`
-		for _, options := range []fakelists.Options{{Missing: secondPage}, {Forbidden: secondPage}} {
-			prints(t, fakelists.Start(t, join(objects...), options), "status", "error:", "the list broke off", "!POOL")
+		for _, options := range []fakeapi.Options{{Missing: secondPage}, {Forbidden: secondPage}} {
+			prints(t, fakeapi.Start(t, join(objects...), options), "status", "error:", "the list broke off", "!POOL")
 		}
 	}
-	prints(t, fakelists.Start(t, join(objects...), fakelists.Options{Missing: "resource.k8s.io"}), "status", "rdma/old 3 3 0 3", "!error")
-	prints(t, fakelists.Start(t, join(objects...), fakelists.Options{Missing: "."}), "status", "error:")
+	prints(t, fakeapi.Start(t, join(objects...), fakeapi.Options{Missing: "resource.k8s.io"}), "status", "rdma/old 3 3 0 3", "!error")
+	prints(t, fakeapi.Start(t, join(objects...), fakeapi.Options{Missing: "."}), "status", "error:")
 }
 
 func TestAWarningNamesOnlyPermissionsThatMatter(t *testing.T) {
@@ -54,26 +54,26 @@ func TestAWarningNamesOnlyPermissionsThatMatter(t *testing.T) {
 	dra := join(driver("dra"), legacyNode("node-1", "example.com/gpu: 8"), class("ib"), slice("node-1", "ib", device("a", 5)), held("c", "node-1", "ib", "a", 1),
 		pod("p", limits("rdma/ib: 1"), "phase: Pending"))
 	for _, forbidden := range []string{asTenant, asReader} {
-		server := fakelists.Start(t, dra, fakelists.Options{Forbidden: forbidden})
+		server := fakeapi.Start(t, dra, fakeapi.Options{Forbidden: forbidden})
 		for _, args := range []string{"status", "status -o json", "why p"} {
 			prints(t, server, args, "!configmaps", "!devicetaintrules")
 		}
 		prints(t, server, "pods", "c rdma/ib 1 node-1", "!configmaps", "!devicetaintrules")
 	}
-	prints(t, fakelists.Start(t, dra, fakelists.Options{Forbidden: "devicetaintrules"}), "status", `you may not "list devicetaintrules.resource.k8s.io"`)
+	prints(t, fakeapi.Start(t, dra, fakeapi.Options{Forbidden: "devicetaintrules"}), "status", `you may not "list devicetaintrules.resource.k8s.io"`)
 
-	legacy := fakelists.Start(t, join(driver("legacy"), legacyNode("node-1", "vendor/ib: 3")), fakelists.Options{Forbidden: asReader})
+	legacy := fakeapi.Start(t, join(driver("legacy"), legacyNode("node-1", "vendor/ib: 3")), fakeapi.Options{Forbidden: asReader})
 	prints(t, legacy, "status", "No pools found.", "is found only if you name it")
 	prints(t, legacy, "status vendor/ib", "vendor/ib node-1 3 <unknown>", "!configmaps")
 }
 
 func TestPodsAsksOneDriverOfANodeForTheHCAs(t *testing.T) {
 	objects := join(legacyNode("node-1", "rdma/ib: 5"), driver("legacy"), driver("dra"), pod("p", "nodeName: node-1, "+limits("rdma/ib: 2"), ""))
-	server := fakelists.Start(t, objects, fakelists.Options{Probe: answers(smallReport)})
+	server := fakeapi.Start(t, objects, fakeapi.Options{Probe: answers(smallReport)})
 	prints(t, server, "pods -o json", `{ "pods": [ { "namespace": "default", "pod": "p", "pool": "rdma/ib", "node": "node-1", "shares": 2, "through": "legacy", "hcas": [ "mlx5_0", "mlx5_1" ] } ] }`)
 	if execs := server.Requests("/exec"); len(execs) != 1 {
 		t.Error(execs)
 	}
 	prints(t, server, "pods -n other -o json", `{ "pods": [] }`)
-	prints(t, fakelists.Start(t, objects, fakelists.Options{Probe: answers("no JSON")}), "pods", "p rdma/ib 2 node-1 <unknown>", "Warning: read the report of system/dra")
+	prints(t, fakeapi.Start(t, objects, fakeapi.Options{Probe: answers("no JSON")}), "pods", "p rdma/ib 2 node-1 <unknown>", "Warning: read the report of system/dra")
 }

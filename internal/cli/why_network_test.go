@@ -3,7 +3,7 @@ package cli
 import (
 	"testing"
 
-	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakelists"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
 )
 
 func TestWhyOfAPodWithoutItsInterface(t *testing.T) {
@@ -17,7 +17,7 @@ func TestWhyOfAPodWithoutItsInterface(t *testing.T) {
 		return pod("p", "nodeName: node-1, "+limits("rdma/ib: 1"),
 			"phase: "+phase+", containerStatuses: [{name: main, state: "+state+", lastState: "+lastState+"}]")
 	}
-	testWhy(t, fakelists.Options{}, map[string]whyCase{
+	testWhy(t, fakeapi.Options{}, map[string]whyCase{
 		"crun tells only a number": {with("Running", backOff, crun), "network", "all addresses of the node's block are in use"},
 		"runc names the HCA":       {with("Running", backOff, runc), "network", "no interface for mlx5_0"},
 		"restartPolicy Never":      {with("Failed", runc, "{}"), "network", "create the pod again"},

@@ -6,16 +6,16 @@ import (
 	"testing"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakelists"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
 )
 
 type whyCase struct{ objects, cause, words string }
 
-func testWhy(t *testing.T, options fakelists.Options, cases map[string]whyCase) {
+func testWhy(t *testing.T, options fakeapi.Options, cases map[string]whyCase) {
 	options.Probe = answers(smallReport)
 	for name, test := range cases {
 		t.Run(name, func(t *testing.T) {
-			prints(t, fakelists.Start(t, test.objects, options), "why p -o json", `"cause": "`+test.cause+`"`, test.words)
+			prints(t, fakeapi.Start(t, test.objects, options), "why p -o json", `"cause": "`+test.cause+`"`, test.words)
 		})
 	}
 }
@@ -46,7 +46,7 @@ func TestWhyOfAClosedPool(t *testing.T) {
 	withTemplate := waiting("resourceClaims: [{name: c, resourceClaimTemplateName: t}]")
 	noTemplate := join(withTemplate, event("FailedResourceClaimCreation", "kind: Pod", `resourceclaimtemplate.resource.k8s.io "t" not found`))
 	noClaim := waiting("resourceClaims: [{name: c, resourceClaimName: c}]")
-	testWhy(t, fakelists.Options{}, map[string]whyCase{
+	testWhy(t, fakeapi.Options{}, map[string]whyCase{
 		"a controller":           {event("FailedCreate", "kind: Job, name: p", refusal), "notAllowed", "Job default/p cannot create a pod, because rdma/ib is closed"},
 		"a template from before": {join(withTemplate, event("FailedResourceClaimCreation", "kind: Pod", refusal)), "notAllowed", "add default to the chart's allowedNamespaces"},
 		"the scheduler":          {pod("p", "", `phase: Pending, conditions: [{type: PodScheduled, message: "`+refusal+`"}]`), "notAllowed", "rdma/ib is closed"},
@@ -55,7 +55,7 @@ func TestWhyOfAClosedPool(t *testing.T) {
 		"a refused template":     {join(policy("team-a"), noTemplate), "notAllowed", "its ResourceClaimTemplate t does not exist"},
 		"an allowed namespace":   {join(policy("default"), noClaim), "other", "its ResourceClaim c does not exist"},
 	})
-	testWhy(t, fakelists.Options{Forbidden: "validatingadmissionpolicies"}, map[string]whyCase{
+	testWhy(t, fakeapi.Options{Forbidden: "validatingadmissionpolicies"}, map[string]whyCase{
 		"a tenant": {join(policy("team-a"), noTemplate), "other", "allowedNamespaces, may have refused it"},
 	})
 }
@@ -71,7 +71,7 @@ func TestWhyOfLimits(t *testing.T) {
 	one := waiting(limits("rdma/ib: 1"))
 	two := waiting(limits("rdma/ib: 2"))
 	cordoned := `{apiVersion: v1, kind: Node, metadata: {name: node-1, annotations: {` + api.Cordon + `: ib2}}, status: {capacity: {rdma/none: 0, rdma/out: 0}}}`
-	testWhy(t, fakelists.Options{}, map[string]whyCase{
+	testWhy(t, fakeapi.Options{}, map[string]whyCase{
 		"a large init container":         {join(dra, bigInit), "impossible", "the pod asks for 40"},
 		"a large init container, legacy": {join(legacy, bigInit), "impossible", "the pod asks for 40"},
 		"sidecars":                       {join(dra, sidecars), "full", "1 of its 3 shares are in use, and the pod needs 3"},
@@ -109,7 +109,7 @@ func TestWhyOfClaims(t *testing.T) {
 	}
 	const gpuTaken = `{apiVersion: resource.k8s.io/v1, kind: ResourceClaim, metadata: {name: g, namespace: other},
   status: {allocation: {devices: {results: [{driver: gpu, pool: node-1, device: gpu}]}}}}`
-	testWhy(t, fakelists.Options{}, map[string]whyCase{
+	testWhy(t, fakeapi.Options{}, map[string]whyCase{
 		"a misspelt capacity":          {join(ib, requesting("capacity: {requests: {share: 1}}")), "impossible", `has no capacity \"share\"`},
 		"a capacity past int64":        {join(ib, requesting(`capacity: {requests: {shares: "18446744073709551615"}}`)), "impossible", "asks for 18446744073709551615"},
 		"a capacity in slots":          {join(with(slots(2)...), requesting("capacity: {requests: {shares: 1}}")), "impossible", "the slots layout has none"},
@@ -146,7 +146,7 @@ func TestWhyOfAPodOnANode(t *testing.T) {
 	terminating := join(deleted, held("c", "node-1", "ib", "a", 1))
 	byLimit := strings.NewReplacer("resourceClaims: [{name: c, resourceClaimName: c}]", "", "phase: Failed", "extendedResourceClaimStatus: {resourceClaimName: c}").Replace(terminating)
 	crashing := strings.Replace(driver("dra"), "phase: Running", "phase: Running, containerStatuses: [{name: main, state: {waiting: {}}}]", 1)
-	testWhy(t, fakelists.Options{}, map[string]whyCase{
+	testWhy(t, fakeapi.Options{}, map[string]whyCase{
 		"it runs":               {running("state: {running: {}}"), "notWaiting", "it is Running on node-1"},
 		"it crashes":            {running("state: {waiting: {reason: CrashLoopBackOff}}"), "other", "container main is in CrashLoopBackOff"},
 		"a lost CDI name":       {running("state: {waiting: {reason: CreateContainerError, " + unresolvable + "shared.dra.rdma/dra=x'}}"), "driver", "delete the pod and create it again"},
@@ -160,7 +160,7 @@ func TestWhyOfAPodOnANode(t *testing.T) {
 		"Terminating with a driver":          {join(terminating, driver("dra")), "other", "it is being deleted"},
 		"Terminating with no claim left":     {deleted, "other", "it is being deleted"},
 	})
-	testWhy(t, fakelists.Options{Forbidden: asTenant}, map[string]whyCase{
+	testWhy(t, fakeapi.Options{Forbidden: asTenant}, map[string]whyCase{
 		"Terminating, for a tenant": {terminating, "driver", "probably because no DRA driver runs"},
 	})
 }
@@ -168,7 +168,7 @@ func TestWhyOfAPodOnANode(t *testing.T) {
 func TestWhyOfAQuota(t *testing.T) {
 	const event = `{apiVersion: v1, kind: Event, metadata: {name: e, namespace: default}, type: Warning, reason: FailedResourceClaimCreation, message: "exceeded quota: q"}`
 	const quota = `{apiVersion: v1, kind: ResourceQuota, metadata: {name: q, namespace: default}, status: {hard: {requests.rdma/ib: 0}, used: {requests.rdma/ib: 0}}}`
-	testWhy(t, fakelists.Options{Forbidden: asTenant}, map[string]whyCase{
+	testWhy(t, fakeapi.Options{Forbidden: asTenant}, map[string]whyCase{
 		"a claim from a template": {join(waiting("resourceClaims: [{name: c, resourceClaimTemplateName: c}]"), event), "quota", "exceeded quota: q"},
 		"the claim of a limit":    {strings.Replace(waiting(""), "its own words", "exceeded quota", 1), "quota", "a quota refuses its claim"},
 		"a pod that was refused":  {quota, "quota", "0 of 0 requests.rdma/ib are used"},

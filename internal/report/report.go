@@ -1,6 +1,6 @@
 // Package report says in one place what the driver makes of a node. The log, the Events, the metrics,
 // /status and inspect are all drawn from it, and kubectl rdma reads it back. So it must build for every
-// system that kubectl runs on, and imports nothing from pkg/.
+// system that kubectl runs on, and cannot use the types of pkg/host.
 package report
 
 import (
@@ -29,6 +29,8 @@ type Report struct {
 	Cordons []Cordon `json:"cordons,omitempty"`
 	// NvidiaPeermem says whether that module is loaded. It is nil if that is not known.
 	NvidiaPeermem *bool `json:"nvidiaPeermem,omitempty"`
+	// PeriodicUpdateInterval is that of the config, in seconds.
+	PeriodicUpdateInterval *int `json:"periodicUpdateInterval,omitempty"`
 	// Members are the HCAs that are in a pool.
 	Members []HCA `json:"-"`
 }
@@ -39,15 +41,8 @@ type Pool struct {
 	// NodeSelector tells which of the entries with this name applies, as a=b,c=d.
 	NodeSelector string `json:"nodeSelector,omitempty"`
 	Offer
-	Access    api.Access    `json:"access"`
-	Memlock   string        `json:"memlock"`
-	PodLimits api.PodLimits `json:"podLimits,omitzero"`
-	SharesMax int           `json:"sharesMax,omitempty"`
-	MinRate   int           `json:"minRate,omitempty"`
-	MaxFlaps  *int          `json:"maxFlaps,omitempty"`
-	PerHCA    bool          `json:"perHCA,omitempty"`
-	Network   *Network      `json:"network,omitempty"`
-	DSCP      *int          `json:"dscp,omitempty"`
+	api.Settings
+	Network *Network `json:"network,omitempty"`
 	// Env has all variables that a share gives, also those of dscp.
 	Env         map[string]string `json:"env,omitempty"`
 	Healthy     bool              `json:"healthy"`

@@ -109,29 +109,17 @@ func (p Pool) summary() string {
 	if !p.Healthy {
 		health = "UNHEALTHY"
 	}
-	settings := "access " + string(p.Access)
-	if p.Memlock != api.MemlockUnlimited.String() {
-		settings += ", memlock " + p.Memlock
-	}
-	if p.PodLimits != (api.PodLimits{}) {
-		settings += ", podLimits " + p.PodLimits.String()
-	}
-	if p.SharesMax > 0 {
-		settings += ", sharesMax " + strconv.Itoa(p.SharesMax)
-	}
-	if p.MinRate > 0 {
-		settings += ", minRate " + strconv.Itoa(p.MinRate)
-	}
-	if p.MaxFlaps != nil {
-		settings += ", maxFlaps " + strconv.Itoa(*p.MaxFlaps)
-	}
-	if p.DSCP != nil {
-		settings += ", dscp " + strconv.Itoa(*p.DSCP)
+	parts := []string{shares}
+	for _, change := range api.DefaultSettings.ChangesTo(p.Settings) {
+		// The words for the shares tell of that key.
+		if change.Key != "perHCA" {
+			parts = append(parts, change.Key+" "+change.To)
+		}
 	}
 	if p.Network != nil && p.Network.NoGIDView {
-		settings += ", gidView false"
+		parts = append(parts, "gidView false")
 	}
-	return shares + ", " + settings + ", " + health
+	return strings.Join(append(parts, health), ", ")
 }
 
 func row(hca *HCA) []string {

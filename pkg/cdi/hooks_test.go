@@ -26,7 +26,7 @@ func poolsOf(t *testing.T, entries ...string) []pool.Pool {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return pool.Resolve(file.Pools, host.Scan(fakehost.IB(t, 3).Root), nil).Pools
+	return pool.Resolve(file.Config, host.Scan(fakehost.IB(t, 3).Root), nil).Pools
 }
 
 // hooksOf returns the hooks of a file's devices, in order. Of a pool's access levels, it takes only one.
@@ -130,7 +130,7 @@ func bondedPools(t *testing.T, pods string) []pool.Pool {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return pool.Resolve(file.Pools, host.Scan(h.Root), nil).Pools
+	return pool.Resolve(file.Config, host.Scan(h.Root), nil).Pools
 }
 
 func TestADeviceWithRailsNeverLacksThem(t *testing.T) {

@@ -44,12 +44,14 @@ configList:
     access: verbs
 `
 
+var usualSettings = api.Settings{Access: api.AccessVerbs, RequireActive: api.RequireAny, MaxSharesPerRequest: 1}
+
 var clean = api.Config{PeriodicUpdateInterval: 300 * time.Second, Pools: []api.Pool{
 	{ResourcePrefix: "mellanox", ResourceName: "hca_a", RdmaHcaMax: 1000, Selectors: api.Selectors{api.IfNames: {"ib0", "ib1"}},
-		Access: api.AccessVerbs, RequireActive: api.RequireAny, MaxSharesPerRequest: 1},
+		Settings: usualSettings},
 	{ResourcePrefix: "rdma", ResourceName: "site-roce", RdmaHcaMax: 63,
 		Selectors: api.Selectors{api.Vendors: {"15b3"}, api.DeviceIDs: {"1017"}, api.LinkTypes: {"ether"}},
-		Access:    api.AccessVerbs, RequireActive: api.RequireAny, MaxSharesPerRequest: 1},
+		Settings: usualSettings},
 }}
 
 func parse(t *testing.T, text string) *config.File {
@@ -134,7 +136,7 @@ func TestSpellings(t *testing.T) {
 
 func TestDefaults(t *testing.T) {
 	want := api.Config{PeriodicUpdateInterval: time.Minute, Pools: []api.Pool{{ResourcePrefix: "rdma", ResourceName: "a",
-		Selectors: api.Selectors{}, Access: api.AccessVerbs, RequireActive: api.RequireAny, MaxSharesPerRequest: 1}}}
+		Selectors: api.Selectors{}, Settings: usualSettings}}}
 	if diff := cmp.Diff(want, parse(t, pool(`resourcePrefix: ""`)).Config); diff != "" {
 		t.Error(diff)
 	}

@@ -22,7 +22,7 @@ func TestKeysForAFleet(t *testing.T) {
   optional: yes
 - {resourceName: a, nodeSelector: {<<: *ib, gpu: "false"}, exclude: {}}
 - {resourceName: a, nodeSelector: {}}`)
-	base := api.Pool{ResourcePrefix: "rdma", ResourceName: "a", Selectors: api.Selectors{}, Access: api.AccessVerbs, RequireActive: api.RequireAny, MaxSharesPerRequest: 1}
+	base := api.Pool{ResourcePrefix: "rdma", ResourceName: "a", Selectors: api.Selectors{}, Settings: usualSettings}
 	want := []api.Pool{base, base, base}
 	want[0].NodeSelector = map[string]string{"example.com/fabric": "IB", "gpu": "true", "version": "1.10", "empty": ""}
 	want[0].Exclude = api.Selectors{api.RdmaDevices: {"mlx5_4"}, api.Vendors: {"8086"}}

@@ -53,23 +53,25 @@ func (r *reader) topValues(keys map[string]field) api.Config {
 // poolValues reads all of a pool but its selectors, exclude and network.
 func (r *reader) poolValues(keys map[string]field) api.Pool {
 	return api.Pool{
-		ResourcePrefix:      cmp.Or(r.text(keys["resourcePrefix"]), "rdma"),
-		ResourceName:        r.text(keys["resourceName"]),
-		RdmaHcaMax:          r.integer(keys["rdmaHcaMax"], 0, 0, maxShares),
-		NodeSelector:        r.labels(keys[nodeSelectorKey]),
-		Optional:            r.boolean(keys["optional"]),
-		MinActiveHCAs:       r.integer(keys["minActiveHCAs"], 0, 0, maxActiveHCAs),
-		MinRate:             r.limit(keys["minRate"], maxGigabits),
-		MaxFlaps:            r.maxFlaps(keys["maxFlaps"]),
-		Access:              choice(r, keys["access"], r.defaultAccess, api.AccessLevels()...),
-		RequireActive:       choice(r, keys["requireActive"], api.RequireAny, api.RequireNone, api.RequireAny, api.RequireAll),
-		MaxSharesPerRequest: r.integer(keys[maxSharesKey], 1, 1, 8),
-		PerHCA:              r.boolean(keys["perHCA"]),
-		Memlock:             r.memlock(keys[memlockKey]),
-		PodLimits:           r.podLimits(keys[podLimitsKey]),
-		SharesMax:           r.limit(keys[sharesMaxKey], maxShares),
-		DSCP:                r.dscp(keys[dscpKey]),
-		Env:                 r.env(keys[envKey]),
+		ResourcePrefix: cmp.Or(r.text(keys["resourcePrefix"]), "rdma"),
+		ResourceName:   r.text(keys["resourceName"]),
+		RdmaHcaMax:     r.integer(keys["rdmaHcaMax"], 0, 0, maxShares),
+		NodeSelector:   r.labels(keys[nodeSelectorKey]),
+		Optional:       r.boolean(keys["optional"]),
+		Env:            r.env(keys[envKey]),
+		Settings: api.Settings{
+			MinActiveHCAs:       r.integer(keys["minActiveHCAs"], 0, 0, maxActiveHCAs),
+			MinRate:             r.limit(keys["minRate"], maxGigabits),
+			MaxFlaps:            r.maxFlaps(keys["maxFlaps"]),
+			Access:              choice(r, keys["access"], r.defaultAccess, api.AccessLevels()...),
+			RequireActive:       choice(r, keys["requireActive"], api.DefaultSettings.RequireActive, api.RequireNone, api.RequireAny, api.RequireAll),
+			MaxSharesPerRequest: r.integer(keys[maxSharesKey], api.DefaultSettings.MaxSharesPerRequest, 1, 8),
+			PerHCA:              r.boolean(keys["perHCA"]),
+			Memlock:             r.memlock(keys[memlockKey]),
+			PodLimits:           r.podLimits(keys[podLimitsKey]),
+			SharesMax:           r.limit(keys[sharesMaxKey], maxShares),
+			DSCP:                r.dscp(keys[dscpKey]),
+		},
 	}
 }
 

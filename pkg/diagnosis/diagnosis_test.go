@@ -32,7 +32,7 @@ func resolve(t *testing.T, h *fakehost.Host, keys string) *pool.State {
 }
 
 func diagnose(file *config.File, h *host.Host, node *pool.Node) *pool.State {
-	state := pool.Resolve(file.Pools, h, node)
+	state := pool.Resolve(file.Config, h, node)
 	state.Problems = slices.Concat(file.Warnings, diagnosis.Problems(state))
 	return state
 }

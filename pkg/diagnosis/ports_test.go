@@ -244,7 +244,7 @@ func TestMinRateAndMaxFlapsCountAPortAsNotActive(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		p := pool.Resolve(file.Pools, scanned, nil).Pools[0]
+		p := pool.Resolve(file.Config, scanned, nil).Pools[0]
 		if p.Healthy() != want || len(p.HCAs) != 2 {
 			t.Errorf("%s: healthy is %t, with the members %v", keys, p.Healthy(), p.HCANames())
 		}

@@ -21,7 +21,7 @@ func stateOf(t *testing.T, keys, cordon string) *pool.State {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return pool.Resolve(file.Pools, host.Scan(fakehost.IB(t, 2).Root), &pool.Node{Cordon: cordon})
+	return pool.Resolve(file.Config, host.Scan(fakehost.IB(t, 2).Root), &pool.Node{Cordon: cordon})
 }
 
 func TestTheDevicesOfAPool(t *testing.T) {

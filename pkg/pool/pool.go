@@ -4,6 +4,7 @@ package pool
 
 import (
 	"slices"
+	"time"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
@@ -16,6 +17,8 @@ type State struct {
 	Host *host.Host
 	// Node is nil if it is not known.
 	Node *Node
+	// PeriodicUpdateInterval is that of the config.
+	PeriodicUpdateInterval time.Duration
 	// Pools are those for this node, each name once.
 	Pools []Pool
 	// Skipped are the pools that are not for this node, which is no fault.

@@ -23,7 +23,7 @@ func resolve(t *testing.T, h *fakehost.Host, keys string) *pool.State {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return pool.Resolve(file.Pools, host.Scan(h.Root), nil)
+	return pool.Resolve(file.Config, host.Scan(h.Root), nil)
 }
 
 func nodes(p pool.Pool) string {

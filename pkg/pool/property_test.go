@@ -32,7 +32,7 @@ func TestSelectorRules(t *testing.T) {
 		}
 		// members returns a bit for each member.
 		members := func(selectors api.Selectors) (bits int) {
-			p := pool.Resolve([]api.Pool{{RdmaHcaMax: 1, Selectors: selectors}}, h, nil).Pools[0]
+			p := pool.Resolve(api.Config{Pools: []api.Pool{{RdmaHcaMax: 1, Selectors: selectors}}}, h, nil).Pools[0]
 			if len(p.HCAs)+len(p.Rejected) != len(h.HCAs) {
 				t.Fatalf("%v: an HCA has no verdict", selectors)
 			}

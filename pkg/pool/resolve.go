@@ -25,10 +25,10 @@ type Node struct {
 	ServicesUnknown string
 }
 
-// Resolve works out the pools of a node from the entries of a config. It reads nothing and changes nothing. If node
+// Resolve works out the pools of a node. It reads nothing and changes nothing. If node
 // is nil, no HCA is cordoned, and the pools with a nodeSelector are undecided.
-func Resolve(entries []api.Pool, h *host.Host, node *Node) *State {
-	return FixedMembers(nil).Resolve(entries, h, node)
+func Resolve(config api.Config, h *host.Host, node *Node) *State {
+	return FixedMembers(nil).Resolve(config, h, node)
 }
 
 // FixedMembers has the IDs of the HCAs of each entry, for a config whose periodicUpdateInterval is 0.
@@ -63,13 +63,13 @@ type resolver struct {
 }
 
 // Resolve takes the members of a pool from m in place of its selectors, where m has them.
-func (m FixedMembers) Resolve(entries []api.Pool, h *host.Host, node *Node) *State {
-	r := &resolver{State: &State{Host: h, Node: node}, fixed: m, names: NamesOf(h)}
+func (m FixedMembers) Resolve(config api.Config, h *host.Host, node *Node) *State {
+	r := &resolver{State: &State{Host: h, Node: node, PeriodicUpdateInterval: config.PeriodicUpdateInterval}, fixed: m, names: NamesOf(h)}
 	for i := range h.HCAs {
 		r.candidates = append(r.candidates, newCandidate(&h.HCAs[i]))
 	}
 	r.applyCordon()
-	for _, ofOneName := range byName(entries) {
+	for _, ofOneName := range byName(config.Pools) {
 		r.decide(ofOneName)
 	}
 	return r.State

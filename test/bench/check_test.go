@@ -33,14 +33,13 @@ func BenchmarkCheck(b *testing.B) {
 			// The exit status is that of a finding.
 			took := timed(func() { out, _ = cmd.CombinedOutput() })
 			h.Contains(b, string(out), fmt.Sprintf("%d of %d ports passed", nodes*rails-nodes/10, nodes*rails), fmt.Sprint(nodes/10, " failed\n"))
-			seen := fleet.Seen()
-			h.Equal(b, "what is left", nil, seen.Left)
+			h.Equal(b, "what is left", nil, fleet.Left())
 
 			hold(b, float64(strings.Count(string(out), "Round ")), 3, "rounds")
 			// A node costs four calls for its pod and its claim, and six execs at most. A few more are for the whole check.
 			const forTheWhole = 40
-			hold(b, float64(seen.Calls["all"]), float64(10*nodes+forTheWhole), "calls")
-			hold(b, float64(seen.MostAtOnce), 65, "calls-at-once")
+			hold(b, float64(len(fleet.Requests(""))), float64(10*nodes+forTheWhole), "calls")
+			hold(b, float64(fleet.MostAtOnce()), 65, "calls-at-once")
 			hold(b, took.Seconds(), 120, "s")
 			hold(b, float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1024, 300, "MiB")
 		})

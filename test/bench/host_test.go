@@ -21,7 +21,7 @@ func scanner(b *testing.B, made *fakehost.Host, pools int) func() time.Duration 
 	file, err := config.Parse("c", []byte(h.Rails(pools-1, 1000)+"  - {resourceName: all, rdmaHcaMax: 1000, selectors: {vendors: [15b3]}}"))
 	h.Must(b, err)
 	return func() time.Duration {
-		return timed(func() { diagnosis.Problems(pool.Resolve(file.Pools, host.Scan(made.Root), nil)) })
+		return timed(func() { diagnosis.Problems(pool.Resolve(file.Config, host.Scan(made.Root), nil)) })
 	}
 }
 

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/rdma-shared/rdma-shared-driver/test/checkout"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakes/apifront"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakekubelet"
@@ -82,12 +81,12 @@ type driver struct {
 }
 
 func startDriver(b *testing.B, plugin string, host *fakehost.Host, config string, args ...string) driver {
-	d := driver{plugin: plugin, Node: h.NewNode(b, host, fakekubelet.Options{}, config), api: fakeapi.Start(b, fakeapi.Options{})}
+	d := driver{plugin: plugin, Node: h.NewNode(b, host, fakekubelet.Options{}, config), api: fakeapi.StartWithNode(b, fakeapi.Options{})}
 	d.runtime = fakeruntime.New(b).Start()
 	d.podResources = fakeruntime.ServePodResources(b, d.Kubelet.Root)
 	host.ShowMounts()
 	d.hook = b.TempDir() + "/rdma-hook"
-	args = append(args, "--hook-dir", filepath.Dir(d.hook), "--nri-socket", d.runtime.Socket, "--node-name", h.NodeName, "--kubeconfig", apifront.TLS(b, d.api))
+	args = append(args, "--hook-dir", filepath.Dir(d.hook), "--nri-socket", d.runtime.Socket, "--node-name", h.NodeName, "--kubeconfig", d.api.Kubeconfig)
 	if plugin == "legacy" {
 		d.Process = d.Start(legacyBinary, append(args, "--report-health")...)
 		d.shares = func() int { return max(d.Kubelet.Allocatable("rdma/rail0"), 0) }

@@ -91,7 +91,7 @@ func BenchmarkScrapeOf250PodsAgainst25(b *testing.B) {
 			if plugin == "dra" {
 				claim, err := scheduler.Try(b.Context(), d.api.Slices(), oneShare())
 				h.Must(b, err)
-				d.api.SetClaim(claim)
+				d.api.Put(claim)
 				d.podResources.GrantClaim(name, claim)
 			}
 			d.runtime.Create(fakeruntime.Container(name, "uverbs0"))

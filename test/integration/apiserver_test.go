@@ -10,7 +10,6 @@ import (
 	drapb "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakes/apifront"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
@@ -19,14 +18,11 @@ import (
 // notEvents matches all that the ClusterRole grants.
 const notEvents = "/nodes|/resourceslices|/resourceclaims"
 
-// behindFront returns a node whose driver, once started, reaches the API server through a front.
-func behindFront(t *testing.T, config string) (*draNode, *apifront.Front, func(args ...string)) {
+// notStarted returns a node whose driver waits for start.
+func notStarted(t *testing.T, config string) (d *draNode, start func(args ...string)) {
 	t.Parallel()
-	d := newDRANode(t, fakehost.IB(t, 3), fakeapi.Options{}, config)
-	front := apifront.Start(t, d.api)
-	return d, front, func(args ...string) {
-		d.Process = d.startDriver(append(args, "--kubeconfig", front.Kubeconfig)...)
-	}
+	d = newDRANode(t, fakehost.IB(t, 3), fakeapi.Options{}, config)
+	return d, func(args ...string) { d.Process = d.startDriver(args...) }
 }
 
 func (d *draNode) owners() (uids []string) {
@@ -37,40 +33,40 @@ func (d *draNode) owners() (uids []string) {
 }
 
 func TestANodeThatIsMadeAgainOwnsTheSlices(t *testing.T) {
-	d, front, start := behindFront(t, h.Rails(1, 5))
+	d, start := notStarted(t, h.Rails(1, 5))
 	start()
 	h.Eventually(t, "owners", []string{"first"}, d.owners)
 
-	front.Node.Delete()
+	d.api.DeleteNode()
 	waitUntilUnready(t, d.Process, `there is no Node "node-1"`)
 	d.waitForEvent("RDMANodeMissing")
 	h.Eventually(t, "shares", "0", func() string { return d.Metric(`pool_shares{pool="rdma/rail0"}`) })
-	front.Node.Create("second")
+	d.api.CreateNode("second")
 	h.Eventually(t, "owners", []string{"second"}, d.owners)
 
 	// The driver may see nothing but another UID.
-	front.Node.Create("third")
+	d.api.CreateNode("third")
 	h.Eventually(t, "owners", []string{"third"}, d.owners)
 	d.WaitForStatus("/readyz", 200)
 }
 
 func TestPlaceholdersFollowANodeThatIsMadeAgain(t *testing.T) {
-	d, front, start := behindFront(t, h.Rails(3, 5))
-	front.Node.SetAllocatable(corev1.ResourceList{rail0: resource.MustParse("0")})
+	d, start := notStarted(t, h.Rails(3, 5))
+	d.api.SetAllocatable(corev1.ResourceList{rail0: resource.MustParse("0")})
 	start("--legacy-placeholders")
 	allocatable(t, d.Node, rail0, 0)
 
 	// The new Node lists neither pool. Only the kubelet's checkpoint tells of rail1.
 	writeFile(t, d.Kubelet.Root+"/device-plugins/kubelet_internal_checkpoint", `{"Data": {"PodDeviceEntries": [{"ResourceName": "rdma/rail1"}]}}`)
-	front.Node.Create("second")
+	d.api.CreateNode("second")
 	allocatable(t, d.Node, rail1, 0)
 	h.Equal(t, "the placeholder from before", 0, d.Kubelet.Allocatable(rail0))
 	h.Equal(t, "a pool that no device plugin has served", -1, d.Kubelet.Allocatable("rdma/rail2"))
 }
 
 func TestANodeNameThatIsNoNode(t *testing.T) {
-	d, front, start := behindFront(t, h.Rails(1, 5))
-	front.Node.Delete()
+	d, start := notStarted(t, h.Rails(1, 5))
+	d.api.DeleteNode()
 	start()
 	waitUntilUnready(t, d.Process, `there is no Node "node-1"`, "--node-name")
 	h.Equal(t, "slices", 0, len(d.api.Slices()))
@@ -79,15 +75,15 @@ func TestANodeNameThatIsNoNode(t *testing.T) {
 func TestAFailedReadOfAClaimEndsReadiness(t *testing.T) {
 	t.Parallel()
 	for code, want := range map[int]string{
-		http.StatusUnauthorized:       "401 Unauthorized: the front says no; delete the driver's pod",
-		http.StatusForbidden:          "403 Forbidden: the front says no; restore the driver's RBAC",
+		http.StatusUnauthorized:       "401 Unauthorized: the server says no; delete the driver's pod",
+		http.StatusForbidden:          "403 Forbidden: the server says no; restore the driver's RBAC",
 		http.StatusServiceUnavailable: "so pods cannot start: 503 Service Unavailable",
 	} {
 		t.Run(http.StatusText(code), func(t *testing.T) {
-			d, front, start := behindFront(t, h.Rails(1, 5))
+			d, start := notStarted(t, h.Rails(1, 5))
 			start()
 			d.WaitForStatus("/readyz", 200)
-			front.Refuse(code, notEvents)
+			d.api.Refuse(code, notEvents)
 			request := &drapb.NodePrepareResourcesRequest{Claims: []*drapb.Claim{{Namespace: "default", Name: "a", Uid: "a"}}}
 			_, err := drapb.NewDRAPluginClient(d.Kubelet.Plugin(api.DriverName).Conn).NodePrepareResources(t.Context(), request)
 			if err == nil {
@@ -98,7 +94,7 @@ func TestAFailedReadOfAClaimEndsReadiness(t *testing.T) {
 			h.Contains(t, body, "get a ResourceClaim", want)
 
 			// No further pod is needed to find that the fault is over.
-			front.Allow()
+			d.api.Allow()
 			d.WaitForStatus("/readyz", 200)
 		})
 	}
@@ -108,12 +104,12 @@ func TestAStartWithoutRBACNamesTheRefusal(t *testing.T) {
 	t.Parallel()
 	for _, layout := range []string{"auto", "capacity"} {
 		t.Run(layout, func(t *testing.T) {
-			d, front, start := behindFront(t, h.Rails(1, 5))
-			front.Refuse(http.StatusForbidden, notEvents)
+			d, start := notStarted(t, h.Rails(1, 5))
+			d.api.Refuse(http.StatusForbidden, notEvents)
 			start("--layout", layout)
-			waitUntilUnready(t, d.Process, "the front says no")
-			d.waitForEvent("RDMAAccessRefused: the API server does not let the driver get its Node: 403 Forbidden: the front says no")
-			front.Allow()
+			waitUntilUnready(t, d.Process, "the server says no")
+			d.waitForEvent("RDMAAccessRefused: the API server does not let the driver get its Node: 403 Forbidden: the server says no")
+			d.api.Allow()
 			d.WaitForStatus("/readyz", 200)
 			h.Equal(t, "shares", 5, d.api.Shares("rail0"))
 		})
@@ -121,15 +117,15 @@ func TestAStartWithoutRBACNamesTheRefusal(t *testing.T) {
 }
 
 func TestAPassingRefusalIsNoProblem(t *testing.T) {
-	d, front, start := behindFront(t, h.Rails(1, 5))
+	d, start := notStarted(t, h.Rails(1, 5))
 	start()
 	d.WaitForStatus("/readyz", 200)
-	front.Refuse(http.StatusForbidden, notEvents)
+	d.api.Refuse(http.StatusForbidden, notEvents)
 	d.SetConfig(h.Rails(1, 6))
-	h.Eventually(t, "a few refused writes", true, func() bool { return front.Refused.Load() >= 3 })
+	h.Eventually(t, "a few refused writes", true, func() bool { return d.api.Refused.Load() >= 3 })
 	status, _ := d.Get("/readyz")
 	h.Equal(t, "/readyz", 200, status)
-	front.Allow()
+	d.api.Allow()
 	h.Eventually(t, "shares", 6, func() int { return d.api.Shares("rail0") })
 	h.Equal(t, "events", nil, d.api.Events())
 	h.Equal(t, "problems in the log", 0, strings.Count(d.Log(), "Found a problem"))

@@ -9,7 +9,7 @@ import (
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakelists"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
 )
 
@@ -22,7 +22,7 @@ func TestChartClosesAPool(t *testing.T) {
 	h.Equal(t, "the failure policy", admissionv1.Fail, *policies[0].Spec.FailurePolicy)
 	h.Contains(t, policies[0].Spec.MatchConditions[0].Expression, `endsWith("-`+naming.Hash("rdma/hca")+`")`)
 
-	kubeconfig := fakelists.Start(t, manifests, fakelists.Options{}).Kubeconfig
+	kubeconfig := fakeapi.Start(t, manifests, fakeapi.Options{}).Kubeconfig
 	stdout, _, _ := kubectlRDMA(t, kubeconfig, "why refused -n team-b")
 	h.Contains(t, stdout, "One that asks for rdma/hca is refused")
 	_, stderr, _ := kubectlRDMA(t, kubeconfig, "why refused -n 123")

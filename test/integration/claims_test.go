@@ -42,7 +42,7 @@ func (d *draNode) prepareNow(claims ...*resourceapi.ResourceClaim) (results []st
 	for i, claim := range claims {
 		name := fmt.Sprint("claim-", i)
 		claim.ObjectMeta = metav1.ObjectMeta{Name: name, Namespace: "default", UID: types.UID(name)}
-		d.api.SetClaim(claim)
+		d.api.Put(claim)
 		request.Claims = append(request.Claims, &drapb.Claim{Namespace: "default", Name: name, Uid: name})
 	}
 	client := drapb.NewDRAPluginClient(d.Kubelet.Plugin(api.DriverName).Conn)

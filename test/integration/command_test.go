@@ -19,7 +19,7 @@ func TestBadStartsExitOne(t *testing.T) {
 	n := h.NewNode(t, fakehost.IB(t, 1), fakekubelet.Options{}, h.Rails(1, 5))
 	bad := writeFile(t, t.TempDir()+"/bad.yaml", h.Rails(1, -1))
 	common := []string{"--config-file", n.ConfigFile, "--host-root", n.Host.Root, "--kubelet-root-dir", n.Kubelet.Root, "--cdi-dir", n.CDIDir}
-	dra := "--kubeconfig " + fakeapi.Start(t, fakeapi.Options{}).Kubeconfig + " --node-name n "
+	dra := "--kubeconfig " + fakeapi.StartWithNode(t, fakeapi.Options{}).Kubeconfig + " --node-name n "
 	for _, test := range []struct{ binary, args, want string }{
 		{legacyBinary, "-config-file " + bad, bad + `: line 2: configList[0].rdmaHcaMax: "-1" is not allowed`},
 		{draBinary, dra + "--config-file " + bad, "from 0 to 65536"},

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -32,7 +33,7 @@ type draNode struct {
 
 // newDRANode returns a node on which the driver does not run yet.
 func newDRANode(t *testing.T, host *fakehost.Host, cluster fakeapi.Options, config string) *draNode {
-	return &draNode{t: t, api: fakeapi.Start(t, cluster), Node: h.NewNode(t, host, fakekubelet.Options{}, config)}
+	return &draNode{t: t, api: fakeapi.StartWithNode(t, cluster), Node: h.NewNode(t, host, fakekubelet.Options{}, config)}
 }
 
 func startDRA(t *testing.T, host *fakehost.Host, cluster fakeapi.Options, config string, args ...string) *draNode {
@@ -199,22 +200,22 @@ func TestRefusedSlicesAreNoSecret(t *testing.T) {
 	t.Parallel()
 	d := startDRA(t, fakehost.IB(t, 1), fakeapi.Options{}, h.Rails(1, 5))
 	d.waitForDevices("rail0", 1)
-	d.api.SetForbidden(true)
+	d.api.Refuse(http.StatusForbidden, "(POST|PUT) .*/resourceslices")
 	d.SetConfig(h.Rails(1, 6))
 	h.Eventually(t, "/readyz names the cause", true, func() bool {
 		code, body := d.Probe("/readyz")
-		return code == 503 && strings.Contains(body, "denied by a policy")
+		return code == 503 && strings.Contains(body, "the server says no")
 	})
 	h.Eventually(t, "events", 1, func() int { return len(d.api.Events()) })
-	h.Contains(t, d.api.Events()[0], "RDMASlicesRefused", "denied by a policy")
-	d.api.SetForbidden(false)
+	h.Contains(t, d.api.Events()[0], "RDMASlicesRefused", "the server says no")
+	d.api.Allow()
 	d.WaitForStatus("/readyz", 200)
 	h.Equal(t, "shares", 6, d.api.Shares("rail0"))
 }
 
 func TestDRARegistersAgainAfterARefusal(t *testing.T) {
 	t.Parallel()
-	d := &draNode{t: t, api: fakeapi.Start(t, fakeapi.Options{}), Node: h.NewNode(t, fakehost.IB(t, 1), fakekubelet.Options{Refusals: 1}, h.Rails(1, 5))}
+	d := &draNode{t: t, api: fakeapi.StartWithNode(t, fakeapi.Options{}), Node: h.NewNode(t, fakehost.IB(t, 1), fakekubelet.Options{Refusals: 1}, h.Rails(1, 5))}
 	p := d.startDriver()
 	p.WaitForStatus("/readyz", 200)
 	h.Contains(t, p.Log(), "refused the registration: not now")

@@ -8,7 +8,6 @@ import (
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakes/apifront"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakekubelet"
@@ -43,7 +42,7 @@ func forBothBinaries(t *testing.T, config string, test func(*testing.T, fleetNod
 }
 
 func (n fleetNode) start() {
-	args := []string{"--node-name", h.NodeName, "--kubeconfig", apifront.TLS(n.t, n.api)}
+	args := []string{"--node-name", h.NodeName, "--kubeconfig", n.api.Kubeconfig}
 	if n.kind == "dra" {
 		n.Process = n.Start(draBinary, args...)
 	} else {
@@ -196,7 +195,7 @@ func TestInspectExplainsAFleet(t *testing.T) {
 	host := fakehost.New(t)
 	shapes.HGXB200(host)
 	host.Add(fakehost.HCA{Name: "mlx5_ib0", Function: fakehost.Function{PCI: "0101:00:00.0", PCIeRoot: "LNXSYSTM:00/VMBUS:00/1/pci0101:00"}})
-	server := fakeapi.Start(t, fakeapi.Options{})
+	server := fakeapi.StartWithNode(t, fakeapi.Options{})
 	server.SetLabels(map[string]string{"group": "a"})
 	server.SetAnnotations(map[string]string{api.Cordon: "ib1"})
 	dir := t.TempDir()

@@ -10,8 +10,8 @@ import (
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
 	"github.com/rdma-shared/rdma-shared-driver/test/checkout"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakelists"
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
 )
 
@@ -84,7 +84,7 @@ func (f *plannedFleet) exec(pod string, command []string, stdin io.Reader, stdou
 
 // plan returns the output and the exit status.
 func (f *plannedFleet) plan(values string, args ...string) (string, int) {
-	server := fakelists.Start(f.t, strings.Join(f.objects, "\n---\n"), fakelists.Options{Exec: f.exec})
+	server := fakeapi.Start(f.t, strings.Join(f.objects, "\n---\n"), fakeapi.Options{Exec: f.exec})
 	file := writeFile(f.t, f.t.TempDir()+"/values.yaml", values)
 	stdout, stderr, status := run(f.t, kubectlBinary, append([]string{"plan", "-f", file, "--kubeconfig", server.Kubeconfig}, args...)...)
 	return stdout + stderr, status

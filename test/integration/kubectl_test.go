@@ -18,7 +18,6 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/test/checkout"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakelists"
 	h "github.com/rdma-shared/rdma-shared-driver/test/harness"
 )
 
@@ -77,7 +76,7 @@ func asJSON[T any](t *testing.T, object T) string {
 
 // serveLists returns the kubeconfig of a user who may not read the URLs that match forbidden.
 func serveLists(t *testing.T, objects, forbidden string) string {
-	return fakelists.Start(t, objects, fakelists.Options{Forbidden: forbidden}).Kubeconfig
+	return fakeapi.Start(t, objects, fakeapi.Options{Forbidden: forbidden}).Kubeconfig
 }
 
 func kubectlRDMA(t *testing.T, kubeconfig, args string) (stdout, stderr string, status int) {
@@ -171,7 +170,7 @@ func TestKubectlTakesTheOIDCAuthProvider(t *testing.T) {
 	// The token is good until the year 2286, so its issuer is never asked.
 	token := "e30." + base64.RawURLEncoding.EncodeToString([]byte(`{"exp": 9999999999}`)) + ".unsigned"
 	user := fmt.Sprintf("auth-provider: {name: oidc, config: {idp-issuer-url: unused, client-id: test, id-token: %s}}", token)
-	server := fakelists.Start(t, "{apiVersion: v1, kind: Node, metadata: {name: node-1}, status: {capacity: {rdma/ib: 1}}}", fakelists.Options{User: user, Token: token})
+	server := fakeapi.Start(t, "{apiVersion: v1, kind: Node, metadata: {name: node-1}, status: {capacity: {rdma/ib: 1}}}", fakeapi.Options{User: user, Token: token})
 	stdout, stderr, _ := kubectlRDMA(t, server.Kubeconfig, "status")
 	h.Contains(t, stdout+stderr, "rdma/ib   node-1")
 }
@@ -188,7 +187,7 @@ func TestKubectlTrustsTheChartsPods(t *testing.T) {
 		pod.Status.Phase = corev1.PodRunning
 		manifests += "\n---\n" + asJSON(t, pod)
 	}
-	server := fakelists.Start(t, manifests, fakelists.Options{Missing: "resource.k8s.io", Probe: func(stdout io.Writer, _ string) { fmt.Fprintln(stdout, "the report") }})
+	server := fakeapi.Start(t, manifests, fakeapi.Options{Missing: "resource.k8s.io", Probe: func(stdout io.Writer, _ string) { fmt.Fprintln(stdout, "the report") }})
 	for _, plugin := range []string{"dra", "legacy"} {
 		stdout, stderr, _ := kubectlRDMA(t, server.Kubeconfig, "inspect node-1 --plugin "+plugin)
 		h.Equal(t, plugin, "the report\n", stdout+stderr)

@@ -89,7 +89,8 @@ func TestTheDriversCompareARangeWithTheServices(t *testing.T) {
 	t.Run("with a token", func(t *testing.T) {
 		t.Parallel()
 		host := hostWithParents(t)
-		d := newDRANode(t, host, fakeapi.Options{Services: "10.96.0.0/12"}, networkConfig("10.64.0.0/10"))
+		d := newDRANode(t, host, fakeapi.Options{}, networkConfig("10.64.0.0/10"))
+		d.api.AddManifests("{apiVersion: networking.k8s.io/v1, kind: ServiceCIDR, metadata: {name: kubernetes}, spec: {cidrs: [10.96.0.0/12]}}")
 		hooks := t.TempDir()
 		d.Process = d.startDriver("--hook-dir", hooks)
 		d.waitForEvent(overlap)
@@ -102,7 +103,7 @@ func TestTheDriversCompareARangeWithTheServices(t *testing.T) {
 	})
 	t.Run("without the right", func(t *testing.T) {
 		t.Parallel()
-		d := startDRA(t, hostWithParents(t), fakeapi.Options{Services: "forbidden"}, networkConfig("10.64.0.0/10"), "--hook-dir", t.TempDir())
+		d := startDRA(t, hostWithParents(t), fakeapi.Options{Forbidden: "servicecidrs"}, networkConfig("10.64.0.0/10"), "--hook-dir", t.TempDir())
 		waitForProblem(t, d.Process, "may overlap the cluster's Services, whose ranges cannot be read", true)
 		h.Eventually(t, "shares", 5, func() int { return d.api.Shares("rail0") })
 	})

@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakes/apifront"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakekubelet"
@@ -18,7 +17,7 @@ func TestALegacyPluginHandsOutNothingBeforeItHasReadItsNode(t *testing.T) {
 	start := func(t *testing.T) (*h.Node, *fakeapi.Server, *h.Process, []string) {
 		t.Parallel()
 		n := h.NewNode(t, fakehost.IB(t, 2), fakekubelet.Options{}, config)
-		server := fakeapi.Start(t, fakeapi.Options{})
+		server := fakeapi.StartWithNode(t, fakeapi.Options{})
 		server.SetAnnotations(map[string]string{api.Cordon: "ib0"})
 		args := []string{"--node-name", h.NodeName, "--kubeconfig", server.Kubeconfig}
 		first := n.Start(legacyBinary, args...)
@@ -82,12 +81,12 @@ func TestTheDriverWaitsAsRetryAfterSays(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			n := h.NewNode(t, fakehost.IB(t, 1), fakekubelet.Options{}, h.Rails(1, 5))
-			front := apifront.Start(t, fakeapi.Start(t, fakeapi.Options{}))
-			front.Throttle(2, "/nodes/")
-			p := n.Start(binary, "--node-name", h.NodeName, "--kubeconfig", front.Kubeconfig)
-			h.Eventually(t, "a few refusals", true, func() bool { return front.Refused.Load() >= 3 })
-			h.Equal(t, "requests that came too early", 0, front.TooEarly.Load())
-			front.Allow()
+			server := fakeapi.StartWithNode(t, fakeapi.Options{})
+			server.Throttle(2, "/nodes/")
+			p := n.Start(binary, "--node-name", h.NodeName, "--kubeconfig", server.Kubeconfig)
+			h.Eventually(t, "a few refusals", true, func() bool { return server.Refused.Load() >= 3 })
+			h.Equal(t, "requests that came too early", 0, server.TooEarly.Load())
+			server.Allow()
 			p.WaitForStatus("/readyz", 200)
 		})
 	}

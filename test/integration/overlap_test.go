@@ -23,7 +23,7 @@ type legacyPod struct {
 }
 
 func startLegacyPod(t *testing.T, n *h.Node, shares int) legacyPod {
-	server := fakeapi.Start(t, fakeapi.Options{})
+	server := fakeapi.StartWithNode(t, fakeapi.Options{})
 	server.SetLabels(map[string]string{"group": "a"})
 	config := fmt.Sprintf("configList: [{resourceName: rail0, rdmaHcaMax: %d, nodeSelector: {group: a}}]", shares)
 	file := writeFile(t, t.TempDir()+"/config", config)

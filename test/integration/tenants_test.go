@@ -167,8 +167,8 @@ func TestSharesInClaimsAndTheirCap(t *testing.T) {
 	h.Equal(t, "the cap of a smaller pool", "2", d.api.Devices("b")[0].Capacity["shares"].RequestPolicy.ValidRange.Max.String())
 
 	four, one := try(4), try(0)
-	d.api.SetClaim(four)
-	d.api.SetClaim(one)
+	d.api.Put(four)
+	d.api.Put(one)
 	kubelet.GrantClaim("left", four)
 	kubelet.GrantClaim("right", four)
 	kubelet.GrantClaim("single", one)

@@ -70,7 +70,7 @@ func TestAPodThatCannotReadItsNodeTakesNothingOver(t *testing.T) {
 	d := newDRANode(t, fakehost.IB(t, 2), fakeapi.Options{}, oldConfig)
 	old := d.startPod("old", oldConfig)
 	old.WaitForStatus("/readyz", 200)
-	away := fakeapi.Start(t, fakeapi.Options{Down: true})
+	away := fakeapi.StartWithNode(t, fakeapi.Options{Down: true})
 	next := d.startPod("new", newConfig, "--kubeconfig", away.Kubeconfig)
 	waitUntilUnready(t, next, "the Node cannot be read")
 	waitForScans(t, next)

@@ -164,7 +164,7 @@ func (i *inspection) run(c *Command) error {
 	if configErr != nil {
 		file = &config.File{}
 	}
-	state := pool.Resolve(file.Pools, i.scan(c.HostRoot), i.node(c))
+	state := pool.Resolve(file.Config, i.scan(c.HostRoot), i.node(c))
 	state.Problems = slices.Concat(file.Warnings, diagnosis.Problems(state))
 	findings := reporting.Offering(state, planner.Offered)
 	findings.Problems = planner.Problems(state)

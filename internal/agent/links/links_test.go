@@ -32,7 +32,7 @@ func TestLinksToRaise(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if diff := cmp.Diff(want, linksToRaise(pool.Resolve(file.Pools, host.Scan(h.Root), nil))); diff != "" {
+		if diff := cmp.Diff(want, linksToRaise(pool.Resolve(file.Config, host.Scan(h.Root), nil))); diff != "" {
 			t.Errorf("%s:\n%s", keys, diff)
 		}
 	}
@@ -44,7 +44,7 @@ func TestALinkIsTriedUntilItIsRaisedOnce(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		state := pool.Resolve(file.Pools, host.Scan(fakehost.IB(t, 1).Root), nil)
+		state := pool.Resolve(file.Config, host.Scan(fakehost.IB(t, 1).Root), nil)
 		var tries atomic.Int64
 		r := &Raiser{setUp: func(string) error {
 			if tries.Add(1) < 3 {

@@ -221,7 +221,7 @@ func (l *Loop) update(ctx context.Context) {
 
 // resolveAndApply resolves the last good config and scan, and applies the state if it is new.
 func (l *Loop) resolveAndApply(ctx context.Context) {
-	state := l.fixed.Resolve(l.config.good.Pools, l.host.good, l.node.known)
+	state := l.fixed.Resolve(l.config.good.Config, l.host.good, l.node.known)
 	state.AwaitsNode = l.Node != nil && l.node.known == nil
 	state.Problems = slices.Concat(l.config.good.Warnings, diagnosis.Problems(state), l.config.problems(), l.host.failure)
 	l.planNextUpdate(state)

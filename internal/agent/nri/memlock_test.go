@@ -27,7 +27,7 @@ func rulesWith(t *testing.T, inherited uint64) rules {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return rules{pools: pool.Resolve(file.Pools, host.Scan(fakehost.IB(t, 4).Root), nil).Pools, inherited: inherited}
+	return rules{pools: pool.Resolve(file.Config, host.Scan(fakehost.IB(t, 4).Root), nil).Pools, inherited: inherited}
 }
 
 // containerWith returns the container "main" of the pod default/a, with the uverbs nodes of some numbers.

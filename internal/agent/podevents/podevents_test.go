@@ -121,7 +121,7 @@ func (n *node) apply() {
 	h.Must(n.t, err)
 	scanned := host.Scan(n.made.Root)
 	scanned.HCAs[0].Ports[0].Flaps = n.flaps
-	n.state = pool.Resolve(file.Pools, scanned, &pool.Node{Cordon: n.cordon})
+	n.state = pool.Resolve(file.Config, scanned, &pool.Node{Cordon: n.cordon})
 	for _, notifier := range n.notifiers {
 		h.Must(n.t, notifier.Apply(n.t.Context(), n.state))
 	}

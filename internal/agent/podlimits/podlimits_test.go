@@ -24,7 +24,7 @@ func TestTheMostGenerousLimitOnEachHCA(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	limiter := &Limiter{state: pool.Resolve(file.Pools, host.Scan(fakehost.IB(t, 2).Root), nil)}
+	limiter := &Limiter{state: pool.Resolve(file.Config, host.Scan(fakehost.IB(t, 2).Root), nil)}
 	ofBoth := api.PodLimits{Handles: 4, Objects: 100}
 	for pools, want := range map[string]map[string]api.PodLimits{
 		"":             {},

@@ -36,6 +36,7 @@ func Of(s *pool.State, findings report.Findings) *report.Report {
 		NvidiaPeermem: s.Host.NvidiaPeermem,
 		Members:       convert(s.Members(), func(hca *host.HCA) report.HCA { return reportHCA(*hca) }),
 	}
+	r.PeriodicUpdateInterval = new(int(s.PeriodicUpdateInterval.Seconds()))
 	if s.Node != nil {
 		r.Cordons = r.CordonsOf(cordon.Parse(s.Node.Cordon, s.Node.CordonNotes))
 	}
@@ -52,15 +53,8 @@ func Of(s *pool.State, findings report.Findings) *report.Report {
 			Name:         p.Name(),
 			NodeSelector: labels.Set(p.NodeSelector).String(),
 			Offer:        findings.Offers[i],
-			Access:       p.Access,
-			Memlock:      p.Memlock.String(),
-			PodLimits:    p.PodLimits,
-			SharesMax:    p.SharesMax,
-			MinRate:      p.MinRate,
-			MaxFlaps:     p.MaxFlaps,
-			PerHCA:       p.PerHCA,
+			Settings:     p.Settings,
 			Network:      reportNetwork(p),
-			DSCP:         p.DSCP,
 			Env:          grant.Env,
 			Healthy:      p.Healthy() && !withheld[p.Name()],
 			Empty:        diagnosis.WhyEmpty(s.Host, p),

@@ -12,13 +12,13 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/cluster"
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
 	"github.com/rdma-shared/rdma-shared-driver/internal/report"
-	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakelists"
+	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeapi"
 )
 
 func TestSharesOfAContainer(t *testing.T) {
 	const claim = `{apiVersion: resource.k8s.io/v1, kind: ResourceClaim, metadata: {name: held, namespace: default}, status: {allocation: {devices: {results: [
   {request: one, driver: shared.dra.rdma, pool: n/%s, device: pci-b}, {request: all, driver: shared.dra.rdma, pool: n/%s, device: shared-0}]}}}}`
-	server := fakelists.Start(t, fmt.Sprintf(claim, naming.Unique("rails", "rdma/rails"), naming.Unique("ib", "x/ib")), fakelists.Options{})
+	server := fakeapi.Start(t, fmt.Sprintf(claim, naming.Unique("rails", "rdma/rails"), naming.Unique("ib", "x/ib")), fakeapi.Options{})
 	config, err := clientcmd.BuildConfigFromFlags("", server.Kubeconfig)
 	if err != nil {
 		t.Fatal(err)
@@ -27,7 +27,7 @@ func TestSharesOfAContainer(t *testing.T) {
 	r := &report.Report{
 		HCAs: []report.HCA{{Name: "a", ID: "pci-a"}, {Name: "b", ID: "pci-b"}},
 		Pools: []report.Pool{
-			{Name: "rdma/rails", PerHCA: true, HCAs: []string{"a", "b"}},
+			{Name: "rdma/rails", Settings: api.Settings{PerHCA: true}, HCAs: []string{"a", "b"}},
 			{Name: "x/ib", HCAs: []string{"a"}, Rejected: []report.Rejection{{HCA: "b", Selector: report.CordonCheck}}},
 		},
 	}

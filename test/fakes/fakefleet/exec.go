@@ -3,52 +3,29 @@ package fakefleet
 import (
 	"cmp"
 	"fmt"
-	"net/http"
+	"io"
 	"net/netip"
 	"slices"
 	"strings"
 
-	"golang.org/x/net/websocket"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/remotecommand"
 )
 
 // exec answers rdma-probe, and "sh -c SCRIPT NAME ARGS" by the script's name.
-func (f *Fleet) exec(w http.ResponseWriter, r *http.Request) {
-	command := r.URL.Query()["command"]
-	script := "report"
-	node := numberIn(r.PathValue("name"))
-	seesGIDs := true
-	f.mu.Lock()
-	if command[0] == "sh" {
-		script = command[3]
-		pod := f.objects["pods/"+r.PathValue("name")].(*corev1.Pod)
-		node = nodeOf(pod)
-		seesGIDs = pod.Spec.HostNetwork || !f.options.HidesGIDs
+func (f *Fleet) exec(podName string, command []string, _ io.Reader, stdout, _ io.Writer) int {
+	if command[0] != "sh" {
+		_ = f.report(numberIn(podName)).WriteJSON(stdout) // It fails only if the client has gone.
+		return 0
 	}
-	f.calls[script]++
-	f.mu.Unlock()
-
-	var out strings.Builder
-	switch script {
-	case "report":
-		_ = f.report(node).WriteJSON(&out)
+	stored, _ := f.pods.Load(podName)
+	pod := stored.(*corev1.Pod)
+	switch command[3] {
 	case "survey":
-		out.WriteString(f.survey(node, seesGIDs))
+		fmt.Fprintf(stdout, "%s", f.survey(nodeOf(pod), pod.Spec.HostNetwork || !f.options.HidesGIDs))
 	case "send":
-		out.WriteString(f.send(node, command[7:]))
+		fmt.Fprintf(stdout, "%s", f.send(nodeOf(pod), command[7:]))
 	}
-	websocket.Server{
-		Handshake: func(config *websocket.Config, _ *http.Request) error {
-			config.Protocol = []string{remotecommand.StreamProtocolV5Name}
-			return nil
-		},
-		Handler: func(conn *websocket.Conn) {
-			defer func() { _ = conn.Close() }()
-			_ = websocket.Message.Send(conn, append([]byte{remotecommand.StreamStdOut}, out.String()...))
-			_ = websocket.Message.Send(conn, append([]byte{remotecommand.StreamErr}, `{"status": "Success"}`...))
-		},
-	}.ServeHTTP(w, r)
+	return 0
 }
 
 // survey gives rail R of a node an address in 10.R.0.0/16, whose GID has the index 3.

@@ -2,8 +2,6 @@ package fakefleet
 
 import (
 	"fmt"
-	"io"
-	"net/http"
 	"strconv"
 	"strings"
 
@@ -11,7 +9,6 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
@@ -38,52 +35,25 @@ func (f *Fleet) node(number int) *corev1.Node {
 	return node
 }
 
-func (f *Fleet) listNodes(*http.Request) runtime.Object {
-	var list corev1.NodeList
-	for number := range f.options.Nodes {
-		list.Items = append(list.Items, *f.node(number))
-	}
-	return &list
-}
-
-func (f *Fleet) getOrPatchNode(r *http.Request) runtime.Object {
-	if r.Method == http.MethodPatch {
-		patch, _ := io.ReadAll(r.Body)
-		f.patches = append(f.patches, r.PathValue("name")+" "+string(patch))
-	}
-	return f.node(numberIn(r.PathValue("name")))
-}
-
-// listDrivers gives no other list of all pods anything, so no share is in use.
-func (f *Fleet) listDrivers(r *http.Request) runtime.Object {
+func (f *Fleet) driver(node int) *corev1.Pod {
 	plugin := "dra"
 	if f.options.Legacy {
 		plugin = "legacy"
 	}
-	_, onlyNode, _ := strings.Cut(r.FormValue("fieldSelector"), "spec.nodeName=")
-	var list corev1.PodList
-	for node := range f.options.Nodes {
-		if r.FormValue("labelSelector") == "" || onlyNode != "" && onlyNode != nodeName(node) {
-			continue
-		}
-		list.Items = append(list.Items, corev1.Pod{
-			ObjectMeta: metav1.ObjectMeta{Namespace: "system", Name: fmt.Sprint("driver-", node), Labels: map[string]string{"app.kubernetes.io/component": plugin}},
-			Spec: corev1.PodSpec{
-				NodeName:    nodeName(node),
-				HostNetwork: true,
-				Containers:  []corev1.Container{{Name: "main", Args: []string{"--node-name=" + nodeName(node)}}},
-				Volumes:     []corev1.Volume{{VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/var/lib/kubelet/plugins_registry"}}}},
-			},
-		})
+	labels := map[string]string{"app.kubernetes.io/part-of": "rdma-shared-driver", "app.kubernetes.io/component": plugin}
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "system", Name: fmt.Sprint("driver-", node), Labels: labels},
+		Spec: corev1.PodSpec{
+			NodeName:    nodeName(node),
+			HostNetwork: true,
+			Containers:  []corev1.Container{{Name: "main", Args: []string{"--node-name=" + nodeName(node)}}},
+			Volumes:     []corev1.Volume{{VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/var/lib/kubelet/plugins_registry"}}}},
+		},
+		Status: corev1.PodStatus{Phase: corev1.PodRunning},
 	}
-	return &list
 }
 
-func (f *Fleet) listSlices(*http.Request) runtime.Object {
-	var list resourceapi.ResourceSliceList
-	if f.options.Legacy {
-		return &list
-	}
+func (f *Fleet) slice(node int) *resourceapi.ResourceSlice {
 	device := func(name, hca string) resourceapi.Device {
 		return resourceapi.Device{
 			Name:     name,
@@ -102,17 +72,15 @@ func (f *Fleet) listSlices(*http.Request) runtime.Object {
 			devices = append(devices, device(fmt.Sprint("pci-", rail), hcaName(rail)))
 		}
 	}
-	for node := range f.options.Nodes {
-		pool := resourceapi.ResourcePool{Name: nodeName(node) + "/" + naming.Unique("roce", Pool), ResourceSliceCount: 1}
-		list.Items = append(list.Items, resourceapi.ResourceSlice{
-			Spec: resourceapi.ResourceSliceSpec{Driver: api.DriverName, NodeName: new(nodeName(node)), Pool: pool, Devices: devices},
-		})
+	pool := resourceapi.ResourcePool{Name: nodeName(node) + "/" + naming.Unique("roce", Pool), ResourceSliceCount: 1}
+	return &resourceapi.ResourceSlice{
+		ObjectMeta: metav1.ObjectMeta{Name: nodeName(node)},
+		Spec:       resourceapi.ResourceSliceSpec{Driver: api.DriverName, NodeName: new(nodeName(node)), Pool: pool, Devices: devices},
 	}
-	return &list
 }
 
 func (f *Fleet) report(node int) *report.Report {
-	r := &report.Report{Pools: []report.Pool{{Name: Pool, PerHCA: f.options.PerHCA, Healthy: true}}}
+	r := &report.Report{Pools: []report.Pool{{Name: Pool, Settings: api.Settings{PerHCA: f.options.PerHCA}, Healthy: true}}}
 	for rail := range f.options.Rails {
 		r.Pools[0].HCAs = append(r.Pools[0].HCAs, hcaName(rail))
 		r.HCAs = append(r.HCAs, report.HCA{
