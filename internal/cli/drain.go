@@ -46,7 +46,7 @@ func NewCmdDrain(f cmdutil.Factory, streams genericiooptions.IOStreams) *cobra.C
 	cmdutil.AddDryRunFlag(o.command)
 	flags := o.command.Flags()
 	flags.BoolVar(&o.helper.Force, "force", false, "Also evict pods that no controller would create again")
-	flags.BoolVar(&o.helper.IgnoreAllDaemonSets, "ignore-daemonsets", false, "Go on if a DaemonSet's pod holds the HCA; it keeps running")
+	flags.BoolVar(&o.helper.IgnoreAllDaemonSets, "ignore-daemonsets", false, "Evict the others if a DaemonSet's pod holds the HCA; it keeps running, so the exit status is 1")
 	flags.BoolVar(&o.helper.DeleteEmptyDirData, "delete-emptydir-data", false, "Also evict pods with an emptyDir, whose data is lost")
 	flags.BoolVar(&o.helper.DisableEviction, "disable-eviction", false, "Delete the pods, whatever their PodDisruptionBudgets say")
 	flags.IntVar(&o.helper.GracePeriodSeconds, "grace-period", -1, "Seconds for each pod to stop; if negative, the pod's own")
@@ -87,7 +87,23 @@ func (o *drainOptions) Run(ctx context.Context) error {
 			return err
 		}
 	}
-	return o.evict(ctx, o.podsHolding(view, host, hcas))
+	pods, remaining := o.podsHolding(view, host, hcas)
+	staying, err := o.evict(ctx, pods)
+	if err != nil {
+		return err
+	}
+	for _, pod := range sets.List(staying) {
+		remaining = append(remaining, pod+" is a DaemonSet's or a static pod, which cannot be evicted")
+	}
+	if len(remaining) > 0 {
+		return fmt.Errorf("node/%s has not drained, since these may still hold %s:\n  %s", o.node, strings.Join(o.hcas, ", "), strings.Join(remaining, "\n  "))
+	}
+	done := fmt.Sprintf("node/%s has drained: %s", o.node, strings.Join(o.hcas, ", "))
+	if o.isDryRun() {
+		done += " (dry run)"
+	}
+	_, err = fmt.Fprintln(o.Out, done)
+	return err
 }
 
 func (o *drainOptions) readHolders(ctx context.Context) (*cluster.View, error) {
@@ -149,9 +165,10 @@ func (o *drainOptions) isOffered(hca string, r *report.Report, view *cluster.Vie
 	return false
 }
 
-// podsHolding returns the pods of the node that hold one of some HCAs, as namespace/name.
-func (o *drainOptions) podsHolding(view *cluster.View, host *cluster.Host, hcas []string) sets.Set[string] {
-	pods := sets.New[string]()
+// podsHolding returns the pods of the node that hold one of some HCAs, as namespace/name. It also describes
+// each holder that this command cannot evict, or must not, since that may hold none of them.
+func (o *drainOptions) podsHolding(view *cluster.View, host *cluster.Host, hcas []string) (pods sets.Set[string], remaining []string) {
+	pods = sets.New[string]()
 	for _, holder := range view.Holders {
 		if holder.Node != o.node || holder.Pod == "" {
 			continue
@@ -159,41 +176,40 @@ func (o *drainOptions) podsHolding(view *cluster.View, host *cluster.Host, hcas 
 		held, known := host.HCAsOf(holder)
 		switch {
 		case !known:
-			o.warn("%s/%s stays: it is not known which HCAs it has of %s.", holder.Namespace, holder.Pod, holder.Pool)
+			remaining = append(remaining, fmt.Sprintf("%s/%s has unknown HCAs of %s, as after a rename of the pool; delete it yourself", holder.Namespace, holder.Pod, holder.Pool))
 		case !sets.New(held...).HasAny(hcas...):
 		case strings.Contains(holder.Pod, "/"):
-			o.warn("%s in %s holds it through the claim %s, and is no pod; delete its pods yourself.", holder.Pod, holder.Namespace, holder.Claim)
+			remaining = append(remaining, fmt.Sprintf("%s in %s has the claim %s, and is no pod; delete its pods yourself", holder.Pod, holder.Namespace, holder.Claim))
 		default:
 			pods.Insert(holder.Namespace + "/" + holder.Pod)
 		}
 	}
-	return pods
+	return pods, remaining
 }
 
-func (o *drainOptions) evict(ctx context.Context, holders sets.Set[string]) error {
+// evict returns the holders that still run because the drain library passes over them.
+func (o *drainOptions) evict(ctx context.Context, holders sets.Set[string]) (staying sets.Set[string], err error) {
+	staying = sets.New[string]()
 	o.helper.Ctx = ctx
-	o.helper.Client = onlyPods(o.client, holders)
+	o.helper.Client = onlyPods(o.client, holders, staying)
 	o.helper.OnPodDeletionOrEvictionFinished = o.printGone
 	list, refusals := o.helper.GetPodsForDeletion(o.node)
 	if len(refusals) > 0 {
-		return fmt.Errorf("no pod was evicted: %w", errors.Join(refusals...))
+		return nil, fmt.Errorf("no pod was evicted: %w", errors.Join(refusals...))
 	}
 	if warnings := list.Warnings(); warnings != "" {
 		o.warn("%s", warnings)
 	}
-	if o.helper.DryRunStrategy == cmdutil.DryRunClient {
-		for _, pod := range list.Pods() {
+	for _, pod := range list.Pods() {
+		staying.Delete(pod.Namespace + "/" + pod.Name)
+		if o.helper.DryRunStrategy == cmdutil.DryRunClient {
 			fmt.Fprintf(o.Out, "evicting pod %s/%s (dry run)\n", pod.Namespace, pod.Name)
 		}
-	} else if err := o.helper.DeleteOrEvictPods(list.Pods()); err != nil {
-		return err
 	}
-	done := fmt.Sprintf("node/%s has drained: %s", o.node, strings.Join(o.hcas, ", "))
-	if o.isDryRun() {
-		done += " (dry run)"
+	if o.helper.DryRunStrategy != cmdutil.DryRunClient {
+		err = o.helper.DeleteOrEvictPods(list.Pods())
 	}
-	_, err := fmt.Fprintln(o.Out, done)
-	return err
+	return staying, err
 }
 
 func (o *drainOptions) printGone(pod *corev1.Pod, evicted bool, err error) {

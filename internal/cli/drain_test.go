@@ -78,8 +78,18 @@ func TestPodsOfAnHCA(t *testing.T) {
 
 	server := fakeapi.Start(t, join(holdersAroundTen, cordonedAtTen, running("orphan", limits("rdma/gone: 1"), "09:00", "09:00")), fakeapi.Options{Probe: answers(reportWith(true))})
 	prints(t, server, "pods", "early rdma/ib 1 node-1 a,b", "late rdma/ib 1 node-1 b", "orphan rdma/gone 1 node-1 <unknown>")
-	prints(t, server, "pods --hca idle", "No pod holds idle in default namespace.", "it is not known which HCAs default/orphan has of rdma/gone")
+	prints(t, server, "pods --hca idle", "!No pod holds", "it is not known which HCAs default/orphan has of rdma/gone", "error: more pods may hold idle")
 	prints(t, server, "pods --hca c", `error: --hca: no node that was asked has an HCA "c", only a, b, idle`)
+}
+
+func TestPodsOfAnHCAOnANodeWhoseDriverDoesNotAnswer(t *testing.T) {
+	objects := join(annotatedNode("", ""), class("ib"), driver("dra"))
+	options := fakeapi.Options{Probe: answers(reportWith(false))}
+	prints(t, fakeapi.Start(t, objects, options), "pods --hca a", "No pod holds a in default namespace.", "!error")
+	objects = join(objects, node("node-2", ""), held("far", "node-2", "ib", "shared-0", 1))
+	prints(t, fakeapi.Start(t, objects, options), "pods --hca a", "!No pod holds", "default/far has of rdma/ib on node-2", "error: more pods may hold a")
+	options.Forbidden = "resourceclaims"
+	prints(t, fakeapi.Start(t, objects, options), "pods --hca a", "!No pod holds", "error: more pods may hold a")
 }
 
 // startObeying returns a server whose driver takes the HCA a out once the Node has a cordon.
@@ -134,4 +144,19 @@ func TestDrainNeedsToSeeAllHolders(t *testing.T) {
 	server := fakeapi.Start(t, join(annotatedNode("", ""), holdersAroundTen), fakeapi.Options{Forbidden: "resourceclaims", Probe: answers(reportWith(false))})
 	prints(t, server, "drain node-1 a", "error: your rights do not show who holds the HCAs", `you may not "list resourceclaims`)
 	wantCordon(t, server, "")
+}
+
+func TestDrainFailsWhileAHolderMayRemain(t *testing.T) {
+	t.Parallel()
+	daemon := strings.Replace(running("daemon", limits("rdma/ib: 1"), "09:00", "09:00"), "kind: Job", "apiVersion: apps/v1, kind: DaemonSet", 1)
+	for want, holder := range map[string]string{
+		"default/orphan has unknown HCAs of rdma/gone": running("orphan", limits("rdma/gone: 1"), "09:00", "09:00"),
+		"podgroups/group in default has the claim":     strings.Replace(held("group", "node-1", "ib", "shared-0", 1), "resource: pods", "resource: podgroups", 1),
+		"default/daemon is a DaemonSet's":              join(daemon, "{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: j, namespace: default}}"),
+	} {
+		server := startObeying(t, cordonedAtTen, holdersAroundTen, watchingLegacy, holder)
+		prints(t, server, "drain node-1 a --ignore-daemonsets --dry-run=client", "error: node/node-1 has not drained", want)
+		prints(t, server, "drain node-1 a --ignore-daemonsets", "error: node/node-1 has not drained", want, "!has drained")
+		wantEvicted(t, server, "early legacy-restarted on-a")
+	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strings"
@@ -19,8 +18,10 @@ import (
 
 type planOptions struct {
 	common
-	files   []string
-	release string
+	files []string
+	// These have the values of Helm's flags of the same names.
+	setJSON, set, setString, setFile []string
+	release                          string
 }
 
 // NewCmdPlan returns "kubectl rdma plan".
@@ -31,39 +32,37 @@ func NewCmdPlan(f cmdutil.Factory, streams genericiooptions.IOStreams) *cobra.Co
 		Short: "Show what a helm upgrade would do to the pools, and to the pods that hold them",
 		Long: "Show what a helm upgrade would do to the pools, and to the pods that hold them. It changes nothing.\n\n" +
 			"The exit status is 2 if a running pod could not restart, a pool would turn empty or unhealthy, or a range in use would be mapped anew.\n" +
-			"It is 1 if the values would be refused, or a node could not be asked.",
-		Example: "  kubectl rdma plan -f values.yaml\n  echo 'mode: both' | kubectl rdma plan -f values.yaml -f -",
+			"It is 1 if the values would be refused, or the outcome on a node is not known.",
+		Example: "  kubectl rdma plan -f values.yaml\n  kubectl rdma plan -f values.yaml --set mode=both",
 		Args:    withUsage(cobra.NoArgs),
 		RunE:    run(f, o),
 	}
 	o.addOutputFlag(command)
 	command.Flags().StringSliceVarP(&o.files, "values", "f", nil, "The values files that Helm will get, in the same order; - is standard input")
+	command.Flags().StringArrayVar(&o.set, "set", nil, "KEY=VALUE, as for Helm")
+	command.Flags().StringArrayVar(&o.setString, "set-string", nil, "KEY=STRING, as for Helm")
+	command.Flags().StringArrayVar(&o.setJSON, "set-json", nil, "KEY=JSON, as for Helm")
+	command.Flags().StringArrayVar(&o.setFile, "set-file", nil, "KEY=PATH, as for Helm")
 	command.Flags().StringVar(&o.release, "release", "", "The Helm release, if the cluster has several")
 	return command
 }
 
 func (o *planOptions) Validate() error {
-	if len(o.files) == 0 {
-		return errors.New("name the chart's values with -f")
+	if len(slices.Concat(o.files, o.setJSON, o.set, o.setString, o.setFile)) == 0 {
+		return errors.New("name the chart's values with -f or --set")
 	}
 	return o.common.Validate()
 }
 
 func (o *planOptions) Run(ctx context.Context) error {
-	values, err := plan.NewValues()
+	values, err := o.readValues()
 	if err != nil {
 		return err
 	}
-	for _, name := range o.files {
-		text, err := o.readFile(name)
-		if err != nil {
-			return err
-		}
-		if err := values.Add(text); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
-	}
 	result, err := plan.Make(ctx, o.client, o.release, values)
+	if errors.As(err, new(*plan.ReleaseError)) {
+		return fmt.Errorf("--release: %w", err)
+	}
 	if err != nil {
 		return err
 	}
@@ -78,11 +77,46 @@ func (o *planOptions) Run(ctx context.Context) error {
 	return verdictOnPlan(result)
 }
 
+// readValues takes the flags in the order that Helm does.
+func (o *planOptions) readValues() (*plan.Values, error) {
+	values := &plan.Values{}
+	addFile := func(name string) error {
+		text, err := o.readFile(name)
+		if err != nil {
+			return err
+		}
+		return values.AddFile(text)
+	}
+	for _, flag := range []struct {
+		name  string
+		given []string
+		add   func(string) error
+	}{
+		{"-f", o.files, addFile},
+		{"--set-json", o.setJSON, values.SetJSON},
+		{"--set", o.set, values.Set},
+		{"--set-string", o.setString, values.SetString},
+		{"--set-file", o.setFile, func(setting string) error { return values.SetFile(setting, o.readFile) }},
+	} {
+		for _, given := range flag.given {
+			if err := flag.add(given); err != nil {
+				return nil, fmt.Errorf("%s %.200s: %w", flag.name, given, err)
+			}
+		}
+	}
+	return values, nil
+}
+
 func (o *planOptions) readFile(name string) ([]byte, error) {
 	if name == "-" {
-		return io.ReadAll(o.In)
+		return plan.ReadFile(o.In)
 	}
-	return os.ReadFile(name)
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return plan.ReadFile(file)
 }
 
 func verdictOnPlan(p *plan.Plan) error {
@@ -96,7 +130,7 @@ func verdictOnPlan(p *plan.Plan) error {
 	case slices.ContainsFunc(p.Changes, plan.ChangeOnNodes.IsRemapping):
 		return findingError("new pods could get the addresses of running ones")
 	case len(p.Unknown) > 0:
-		return errors.New("some nodes could not be asked")
+		return errors.New("for some nodes the outcome is not known")
 	default:
 		return nil
 	}

@@ -85,14 +85,31 @@ func (o *podsOptions) Run(ctx context.Context) error {
 	}
 	if o.hca == "" {
 		nameHCAs(holders, hosts)
-	} else if holders, err = o.holdersOfHCA(holders, hosts); err != nil {
+		return o.print(holders, "No pod holds a pool"+where+".")
+	}
+	holders, unknown, err := o.holdersOfHCA(holders, hosts)
+	if err != nil {
 		return err
 	}
+	if len(unknown) == 0 && view.SeesHolders[cluster.DRA] && view.SeesHolders[cluster.Legacy] {
+		return o.print(holders, "No pod holds "+o.hca+where+".")
+	}
+	for _, h := range unknown {
+		o.warn("it is not known which HCAs %s/%s has of %s on %s.", h.Namespace, h.Pod, h.Pool, h.Node)
+	}
+	if err := o.print(holders, "No pod is known to hold "+o.hca+where+"."); err != nil {
+		return err
+	}
+	return fmt.Errorf("more pods may hold %s", o.hca)
+}
+
+// print says ifNone in place of an empty table.
+func (o *podsOptions) print(holders []cluster.Holder, ifNone string) error {
 	switch {
 	case o.forPrograms():
 		return printObject(&o.common, podsResult{Pods: holders, Lacking: o.client.Lacking()})
 	case len(holders) == 0:
-		fmt.Fprintf(o.ErrOut, "No pod holds %s%s.\n", cmp.Or(o.hca, "a pool"), where)
+		fmt.Fprintln(o.ErrOut, ifNone)
 		return nil
 	default:
 		return o.printTable(o.table(holders))
@@ -152,9 +169,10 @@ func nameHCAs(holders []cluster.Holder, hosts map[string]*cluster.Host) (unknown
 	return unknown
 }
 
-func (o *podsOptions) holdersOfHCA(holders []cluster.Holder, hosts map[string]*cluster.Host) ([]cluster.Holder, error) {
+// holdersOfHCA also returns the holders that may or may not have the HCA.
+func (o *podsOptions) holdersOfHCA(holders []cluster.Holder, hosts map[string]*cluster.Host) (found, unknown []cluster.Holder, err error) {
 	if len(hosts) == 0 {
-		return nil, errors.New("--hca: only the driver knows who holds an HCA, and none could be asked")
+		return nil, nil, errors.New("--hca: only the driver knows who holds an HCA, and none could be asked")
 	}
 	called := map[string][]string{}
 	known := sets.New[string]()
@@ -167,16 +185,16 @@ func (o *podsOptions) holdersOfHCA(holders []cluster.Holder, hosts map[string]*c
 		}
 	}
 	if len(called) == 0 {
-		return nil, fmt.Errorf("--hca: no node that was asked has an HCA %q, only %s", o.hca, wording.List(sets.List(known)))
+		return nil, nil, fmt.Errorf("--hca: no node that was asked has an HCA %q, only %s", o.hca, wording.List(sets.List(known)))
 	}
 	// A claim without a pod uses no HCA.
 	holders = slices.DeleteFunc(holders, func(h cluster.Holder) bool { return h.Pod == "" })
 	for _, h := range nameHCAs(holders, hosts) {
 		if hosts[h.Node] == nil || len(called[h.Node]) > 0 {
-			o.warn("it is not known which HCAs %s/%s has of %s on %s.", h.Namespace, h.Pod, h.Pool, h.Node)
+			unknown = append(unknown, h)
 		}
 	}
-	return slices.DeleteFunc(holders, func(h cluster.Holder) bool { return !sets.New(h.HCAs...).HasAny(called[h.Node]...) }), nil
+	return slices.DeleteFunc(holders, func(h cluster.Holder) bool { return !sets.New(h.HCAs...).HasAny(called[h.Node]...) }), unknown, nil
 }
 
 func (o *podsOptions) table(holders []cluster.Holder) [][]string {

@@ -174,3 +174,17 @@ func TestWhyOfAQuota(t *testing.T) {
 		"a pod that was refused":  {quota, "quota", "0 of 0 requests.rdma/ib are used"},
 	})
 }
+
+func TestWhyTellsATenantWhatToAskAnAdminFor(t *testing.T) {
+	refused := pod("p", "nodeName: node-1", "phase: Failed, reason: UnexpectedAdmissionError")
+	down := join(node("node-1", ""), class("ib"), slice("node-1", "ib", device("a", 1, api.UnhealthyTaint)), requesting(""))
+	for forbidden, advice := range map[string]string{"": `, run \"`, "/exec": `ask an admin to run \"`, asTenant: `ask an admin to run \"`} {
+		testWhy(t, fakeapi.Options{Forbidden: forbidden}, map[string]whyCase{
+			"a refused device": {join(refused, driver("dra")), "driver", advice + "kubectl rdma inspect node-1"},
+		})
+	}
+	testWhy(t, fakeapi.Options{Forbidden: "/exec", Denied: []string{"patch nodes"}}, map[string]whyCase{
+		"a port that is down": {join(down, driver("dra")), "unhealthy", `ask an admin to run \"kubectl rdma inspect node-1`},
+		"a cordon":            {strings.Replace(down, api.UnhealthyTaint, api.Cordon, 1), "cordoned", `ask an admin to run \"kubectl rdma uncordon node-1`},
+	})
+}

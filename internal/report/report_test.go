@@ -21,8 +21,8 @@ func TestAStoredReportIsUnderstoodAndOnlyAddedTo(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if fault, _ := r.Fault("rdma/rail1"); fault.Reason != problem.PoolEmpty {
-		t.Errorf("the fault of rdma/rail1 is %+v", fault)
+	if fault, _ := r.Fault("rdma/roce"); fault.Reason != problem.PoolEmpty {
+		t.Errorf("the fault of rdma/roce is %+v", fault)
 	}
 	var written bytes.Buffer
 	if err := r.WriteJSON(&written); err != nil {

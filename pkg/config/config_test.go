@@ -51,7 +51,7 @@ var clean = api.Config{PeriodicUpdateInterval: 300 * time.Second, Pools: []api.P
 		Settings: usualSettings},
 	{ResourcePrefix: "rdma", ResourceName: "site-roce", RdmaHcaMax: 63,
 		Selectors: api.Selectors{api.Vendors: {"15b3"}, api.DeviceIDs: {"1017"}, api.LinkTypes: {"ether"}},
-		Settings: usualSettings},
+		Settings:  usualSettings},
 }}
 
 func parse(t *testing.T, text string) *config.File {

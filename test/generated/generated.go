@@ -1,6 +1,4 @@
 // Package generated keeps files, and parts of files, in step with the Go tables that they are made from.
-//
-// Only tests use it. It is not in test/internal, because the tests that can read those tables lie outside test/.
 package generated
 
 import (

@@ -32,20 +32,31 @@ type plannedFleet struct {
 	objects []string
 	hosts   map[string]*fakehost.Host
 	config  string
+	// hookDir is the value cdi.hookDir of the running drivers.
+	hookDir string
+	// tooOld makes the drivers refuse the flags that one of commit 69bba5f lacks.
+	tooOld bool
 }
 
 func newPlannedFleet(t *testing.T, plugins ...string) *plannedFleet {
 	f := &plannedFleet{t: t, hosts: map[string]*fakehost.Host{"gpu-1": fakehost.IB(t, 2), "gpu-2": fakehost.IB(t, 2), "small-1": fakehost.IB(t, 1)}}
 	f.config = writeFile(t, t.TempDir()+"/config.json", planValues("", plannedIB, plannedRails))
-	for node := range f.hosts {
+	f.hookDir = t.TempDir()
+	for node, host := range f.hosts {
+		host.ShowMounts()
 		f.addNode(node, plugins...)
 	}
 	const claim = `{apiVersion: resource.k8s.io/v1, kind: ResourceClaim, metadata: {name: %s, namespace: team-a}, spec: {devices: {requests: [{exactly: {deviceClassName: %s.rdma}}]}},
   status: {reservedFor: [{resource: pods, name: %[1]s}], allocation: {devices: {results: [{driver: shared.dra.rdma, pool: %[3]s, device: %s}]}}}}`
+	const daemonSet = `{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: rdma-rdma-shared-driver%s, namespace: system, annotations: {meta.helm.sh/release-name: rdma}},
+  spec: {template: {spec: {volumes: [{name: k, hostPath: {path: /var/lib/kubelet/device-plugins}}]}}}}`
 	if plugins[0] == "dra" {
 		f.objects = append(f.objects,
 			fmt.Sprintf(claim, "whole", "ib", "small-1/"+naming.Unique("ib", "rdma/ib"), "shared-0"),
 			fmt.Sprintf(claim, "rail", "rails", "gpu-1/"+naming.Unique("rails", "rdma/rails"), "pci-0000-11-00-0"))
+	}
+	for _, plugin := range plugins {
+		f.objects = append(f.objects, fmt.Sprintf(daemonSet, map[string]string{"dra": "-dra"}[plugin]))
 	}
 	f.objects = append(f.objects, `{apiVersion: v1, kind: Pod, metadata: {name: old, namespace: team-a}, spec: {nodeName: small-1, containers: [{resources: {limits: {rdma/ib: 1}}}]}}`)
 	return f
@@ -53,11 +64,11 @@ func newPlannedFleet(t *testing.T, plugins ...string) *plannedFleet {
 
 func (f *plannedFleet) addNode(name string, plugins ...string) {
 	group, _, _ := strings.Cut(name, "-")
-	f.objects = append(f.objects, fmt.Sprintf("{apiVersion: v1, kind: Node, metadata: {name: %s, labels: {group: %s}}}", name, group))
+	f.objects = append(f.objects, fmt.Sprintf("{apiVersion: v1, kind: Node, metadata: {name: %s, labels: {kubernetes.io/os: linux, group: %s}}}", name, group))
 	for _, plugin := range plugins {
 		f.objects = append(f.objects, fmt.Sprintf(`{apiVersion: v1, kind: Pod, status: {phase: Running}, metadata: {name: %s.%s, namespace: system,
   labels: {app.kubernetes.io/part-of: rdma-shared-driver, app.kubernetes.io/component: %[1]s, app.kubernetes.io/instance: rdma}},
-  spec: {nodeName: %[2]s, hostNetwork: true, containers: [{name: main, args: [--use-cdi=true]}], volumes: [{name: k, hostPath: {path: /plugins_registry}}]}}`, plugin, name))
+  spec: {nodeName: %[2]s, hostNetwork: true, containers: [{name: main, args: [--use-cdi=true, "--hook-dir=%[3]s/%[1]s"]}], volumes: [{name: k, hostPath: {path: /plugins_registry}}]}}`, plugin, name, f.hookDir))
 	}
 }
 
@@ -68,6 +79,9 @@ func (f *plannedFleet) exec(pod string, command []string, stdin io.Reader, stdou
 	switch {
 	case f.hosts[node] == nil:
 		fmt.Fprintln(stderr, "the driver does not answer")
+		return 1
+	case f.tooOld && strings.Contains(strings.Join(command, " "), "--services"):
+		fmt.Fprintln(stderr, "flag provided but not defined: -services")
 		return 1
 	case isProbe:
 		command = []string{map[string]string{"dra": draBinary, "legacy": legacyBinary}[plugin], "inspect", "-o=json", "--config-file=" + f.config, "--flaps=mlx5_1:1=2"}
@@ -86,7 +100,7 @@ func (f *plannedFleet) exec(pod string, command []string, stdin io.Reader, stdou
 func (f *plannedFleet) plan(values string, args ...string) (string, int) {
 	server := fakeapi.Start(f.t, strings.Join(f.objects, "\n---\n"), fakeapi.Options{Exec: f.exec})
 	file := writeFile(f.t, f.t.TempDir()+"/values.yaml", values)
-	stdout, stderr, status := run(f.t, kubectlBinary, append([]string{"plan", "-f", file, "--kubeconfig", server.Kubeconfig}, args...)...)
+	stdout, stderr, status := run(f.t, kubectlBinary, append([]string{"plan", "-f", writeFile(f.t, file+".first", "cdi: {hookDir: "+f.hookDir+"}"), "-f", file, "--kubeconfig", server.Kubeconfig}, args...)...)
 	return stdout + stderr, status
 }
 
@@ -118,13 +132,14 @@ func TestKubectlPlanOfPools(t *testing.T) {
 	f.foresees(ibWith("access: mad, perHCA: true"), 0, "settings access from verbs to mad: containers gain umad", "settings perHCA from false to true", "!COULD NOT")
 	f.foresees(ibWith("dscp: 26, env: {A: b}"), 0, `settings dscp from none to 26; A from none to "b"; MC_IB_TC from none to "106"`)
 	f.foresees(ibWith("devices: [ib0, ib1], colour: red"), 0, `warning configList[0]: the key "colour" is unknown`, "!/dev/stdin")
-	f.foresees(ibWith("access: all, memlock: much"), 1, "the driver would refuse the config: configList[0].access", "configList[0].memlock", "!goes", "as they are: 0")
+	f.foresees(ibWith("access: all, memlock: much"), 1, "Helm would refuse the values", "configList/0/access", "!goes", "as they are: 0")
+	f.foresees(ibWith(`selectors: {pciAddresses: [near]}`), 1, "the driver would refuse the config: configList[0].selectors.pciAddresses", "!goes", "as they are: 0")
 	f.foresees(planValues("", plannedIB, "{resourceName: rails, rdmaHcaMax: 2, perHCA: true, devices: [ib0]}"), 2, "team-a/rail gpu-1 rdma/rails its pool loses mlx5_1")
 	f.foresees(planValues("", plannedIB, "{resourceName: rails, rdmaHcaMax: 2}"), 2, "team-a/rail gpu-1 rdma/rails it has claimed single HCAs")
 	f.foresees(planValues("dra: {layout: slots}", plannedIB, plannedRails), 2, "rdma/rails gpu-1, gpu-2, small-1 empty is left out")
 	f.foresees(planValues("nodeSelector: {group: gpu}", plannedIB, plannedRails), 2, "rdma/ib small-1 goes the driver leaves the node", "team-a/whole", "as they are: 2")
 	f.foresees(planValues("allowedNamespaces: {rdma/ib: [b]}", plannedIB, plannedRails), 0, "allowedNamespaces lacks team-a")
-	f.foresees(planValues("allowedNamespaces: {rdma/old: []}", plannedIB, plannedRails), 1, `Helm would refuse allowedNamespaces: the config has no pool "rdma/old"`)
+	f.foresees(planValues("allowedNamespaces: {rdma/old: []}", plannedIB, plannedRails), 1, `Helm would refuse the values: allowedNamespaces: there is no pool "rdma/old"`)
 
 	out, _ := f.plan(planValues("", "{resourceName: fabric, rdmaHcaMax: 8}", plannedRails))
 	h.Contains(t, readFile(checkout.Path("docs/oncall.md")), "$ kubectl rdma plan -f values.yaml\n"+out+"```")
@@ -139,9 +154,10 @@ func TestKubectlPlanOfRanges(t *testing.T) {
 	}
 	f := newPlannedFleet(t, "dra")
 	f.hosts["small-1"] = hostWithParents(t)
+	f.hosts["small-1"].ShowMounts()
 	f.objects = append(f.objects, "{apiVersion: networking.k8s.io/v1, kind: ServiceCIDR, metadata: {name: kubernetes}, spec: {cidrs: [10.96.0.0/12]}}")
 	for i, object := range f.objects {
-		f.objects[i] = strings.Replace(object, "labels: {group: small}}", "labels: {group: small}}, spec: {podCIDRs: [10.244.0.0/24]}", 1)
+		f.objects[i] = strings.Replace(object, "group: small}}", "group: small}}, spec: {podCIDRs: [10.244.0.0/24]}", 1)
 	}
 	writeFile(t, f.config, values("192.168.0.0/21", "198.18.0.0/18", ""))
 
@@ -154,6 +170,9 @@ func TestKubectlPlanOfRanges(t *testing.T) {
 	f.foresees(values("192.168.0.0/16", "10.64.0.0/10", ""), 0, "warning pool rdma/ib has pods 10.64.0.0/10, which overlaps the cluster's Services 10.96.0.0/12")
 	f.foresees(values("192.168.0.0/21", "10.96.0.0/17", ""), 2, "small-1 empty a pod's route to 10.96.0.0/20 over eth0 would cut it off from the cluster's Services")
 	f.foresees(values("192.168.0.0/21", "10.244.0.0/17", ""), 2, "cut it off from the node's pod network 10.244.0.0/24")
+
+	f.tooOld = true
+	f.foresees(values("192.168.0.0/21", "10.96.0.0/17", ""), 1, "small-1 settings new pods get other addresses", "small-1 a range of a network overlaps", "as they are: 0")
 }
 
 func TestKubectlPlanOfModes(t *testing.T) {
@@ -168,7 +187,7 @@ func TestKubectlPlanOfModes(t *testing.T) {
 	both.foresees(planValues("mode: both", "{resourceName: ib, rdmaHcaMax: 8, perHCA: true}", plannedRails), 2, "team-a/old small-1 rdma/ib the legacy plugin does not serve")
 
 	legacy := newPlannedFleet(t, "legacy")
-	legacy.foresees(same(""), 1, "Helm would refuse to go from mode legacy straight to dra")
+	legacy.foresees(same(""), 1, "Helm would refuse the values: this release runs a device plugin")
 	legacy.foresees(same("mode: both"), 0, "The mode changes from legacy to both.", "rdma/rails gpu-1, gpu-2, small-1 settings shares from 0 to 2", "!access")
 	const emptied = "{resourceName: ib, rdmaHcaMax: 8, devices: [ib1]}"
 	legacy.foresees(planValues("mode: legacy", emptied), 2, "rdma/ib small-1 empty", "!COULD NOT")
@@ -180,7 +199,7 @@ func TestKubectlPlanNamesTheNodesThatItCannotAsk(t *testing.T) {
 	f := newPlannedFleet(t, "dra")
 	f.addNode("deaf-1", "dra")
 	f.addNode("bare-1")
-	f.objects = append(f.objects, "{apiVersion: v1, kind: Node, metadata: {name: control}, spec: {taints: [{key: control, effect: NoSchedule}]}}")
+	f.objects = append(f.objects, "{apiVersion: v1, kind: Node, metadata: {name: control, labels: {kubernetes.io/os: linux}}, spec: {taints: [{key: control, effect: NoSchedule}]}}")
 	values := planValues("", plannedIB, plannedRails)
 	f.foresees(values, 1, "bare-1 no driver runs there", "deaf-1 ask the driver in system/dra.deaf-1", "!control", "as they are: 3")
 

@@ -82,8 +82,12 @@ serviceAccount:
 nodeSelector: {}
 affinity: {}
 tolerations:
-  - {key: amd.com/gpu, operator: Exists, effect: NoSchedule}
-  - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+  - key: amd.com/gpu
+    operator: Exists
+    effect: NoSchedule
+  - key: nvidia.com/gpu
+    operator: Exists
+    effect: NoSchedule
 priorityClassName: system-node-critical
 updateStrategy: {} # as a DaemonSet's; if empty, the new pod starts before the old one goes
 # If empty, the pods request nothing, so that a second one fits on a full node. With a request, the old pod goes first.
@@ -96,8 +100,17 @@ monitoring:
   # Adds metrics that name pods. Anyone who can reach a node can read them, since the port has no authentication.
   podMetrics: false
   # These two need the Prometheus Operator.
-  podMonitor: {enabled: false, interval: 30s, labels: {}}
-  # runbookURL is where you host docs/runbook.md, for the alerts to link to.
-  prometheusRule: {enabled: false, labels: {}, runbookURL: ""}
+  podMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+    # Where you host docs/runbook.md, for the alerts to link to.
+    runbookURL: ""
   # A ConfigMap for Grafana's sidecar.
-  dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"

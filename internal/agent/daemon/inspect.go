@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/rdma-shared/rdma-shared-driver/deployments/helm"
 	"github.com/rdma-shared/rdma-shared-driver/internal/agent/loop"
 	"github.com/rdma-shared/rdma-shared-driver/internal/agent/reporting"
 	"github.com/rdma-shared/rdma-shared-driver/internal/report"
@@ -24,9 +25,6 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
-
-// chartDefault is the config of a chart that is installed without one.
-const chartDefault = "configList: [{resourceName: hca, rdmaHcaMax: 63, access: verbs}]"
 
 var errPoolWithheld = errors.New("a pool is empty or left out")
 
@@ -151,6 +149,10 @@ func (i *inspection) run(c *Command) error {
 	if err != nil {
 		return err
 	}
+	hook, err := c.HookInstaller()
+	if err != nil {
+		return err
+	}
 	out := os.Stdout
 	if i.capture == "-" {
 		out = os.Stderr
@@ -168,6 +170,9 @@ func (i *inspection) run(c *Command) error {
 	state.Problems = slices.Concat(file.Warnings, diagnosis.Problems(state))
 	findings := reporting.Offering(state, planner.Offered)
 	findings.Problems = planner.Problems(state)
+	if hook != nil && slices.ContainsFunc(state.Pools, needsHook) {
+		findings.Problems = append(findings.Problems, hook.Foresee()...)
+	}
 	if configErr != nil {
 		findings.Problems = append(findings.Problems, problem.Problem{
 			Reason:  problem.ConfigRejected,
@@ -184,6 +189,8 @@ func (i *inspection) run(c *Command) error {
 	}
 	return nil
 }
+
+func needsHook(p pool.Pool) bool { return p.Empty == "" && !p.Grant(p.Access).Task.IsZero() }
 
 func (i *inspection) save(hostRoot string) error {
 	if i.capture == "" {
@@ -204,7 +211,7 @@ func (c *Command) inspectedConfig() (*config.File, error) {
 	text, err := config.Read(c.configFile)
 	if errors.Is(err, fs.ErrNotExist) && c.configFile == defaultConfigFile {
 		fmt.Fprintln(os.Stderr, "No --config-file: showing the chart's default, one pool of every HCA.")
-		return config.Parse(c.configFile, []byte(chartDefault))
+		return config.Parse(c.configFile, helm.DefaultValues)
 	}
 	if err != nil {
 		return nil, err
@@ -212,7 +219,7 @@ func (c *Command) inspectedConfig() (*config.File, error) {
 	file, err := config.ParseWithDefaultAccess(c.configFile, text, c.DefaultAccess)
 	if errors.Is(err, config.ErrChartDefault) {
 		fmt.Fprintln(os.Stderr, "The values have no config.configList: showing the chart's default, one pool of every HCA.")
-		return config.Parse(c.configFile, []byte(chartDefault))
+		return config.Parse(c.configFile, helm.DefaultValues)
 	}
 	return file, err
 }

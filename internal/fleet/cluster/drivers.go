@@ -46,13 +46,24 @@ func (d Driver) Plugin() string { return d.Labels[componentLabel] }
 // Release returns the driver's Helm release, as namespace/name.
 func (d Driver) Release() string { return d.Namespace + "/" + d.Labels[releaseLabel] }
 
-// HasArg reports whether one of the driver's arguments starts with prefix.
-func (d Driver) HasArg(prefix string) bool {
-	return slices.ContainsFunc(d.Spec.Containers[0].Args, func(arg string) bool { return strings.HasPrefix(arg, prefix) })
+// Arg returns the value of one of the driver's flags, or "". As for the driver, the last one counts.
+func (d Driver) Arg(flag string) (value string) {
+	for _, arg := range d.Spec.Containers[0].Args {
+		if given, found := strings.CutPrefix(arg, flag+"="); found {
+			value = given
+		}
+	}
+	return value
 }
 
+// UsesCDI reports whether containers get their shares through a CDI file.
+func (d Driver) UsesCDI() bool { return d.Plugin() == DRA || d.Arg("--use-cdi") == "true" }
+
 // IgnoresCordon reports whether the driver is a legacy plugin that does not read its Node.
-func (d Driver) IgnoresCordon() bool { return d.Plugin() == Legacy && !d.HasArg("--node-name") }
+func (d Driver) IgnoresCordon() bool {
+	namesNode := func(arg string) bool { return strings.HasPrefix(arg, "--node-name") }
+	return d.Plugin() == Legacy && !slices.ContainsFunc(d.Spec.Containers[0].Args, namesNode)
+}
 
 // isTrusted reports whether a pod with the chart's labels counts as the driver. Any tenant can set labels, but
 // whoever can make a pod with the host's network and the kubelet's sockets is root on the node already.

@@ -44,3 +44,9 @@ func (c *Client) may(ctx context.Context, permission, namespace, name string) (b
 	}
 	return review.Status.Allowed, nil
 }
+
+// MayAskDriver reports whether the user may ask a node's driver for its report, or could if one ran there.
+func (c *Client) MayAskDriver(ctx context.Context, node string) bool {
+	drivers, allowed, _ := c.Drivers(ctx, node) // After an error, allowed is false.
+	return allowed && (len(drivers) == 0 || !c.MayNotExec(ctx, drivers[0].Namespace, drivers[0].Name))
+}

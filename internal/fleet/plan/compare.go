@@ -28,7 +28,7 @@ const (
 
 // Change is one thing that the upgrade would do on a node.
 type Change struct {
-	// Pool is empty for a warning that is about no one pool.
+	// Pool is empty for a change that is about no one pool.
 	Pool   string `json:"pool,omitempty"`
 	Kind   string `json:"change"`
 	Detail string `json:"detail"`
@@ -69,7 +69,17 @@ func compare(before, after *report.Report) (changes []Change) {
 		}
 	}
 	for _, next := range after.Pools {
-		changes = append(changes, comparePool(before.Pool(next.Name), next, after)...)
+		old := before.Pool(next.Name)
+		if lacksHook(before, old.Name) {
+			old.Shares = 0
+		}
+		changes = append(changes, comparePool(old, next, after)...)
+	}
+	for _, detail := range changed("periodicUpdateInterval", orNone(before.PeriodicUpdateInterval), orNone(after.PeriodicUpdateInterval)) {
+		// A node that the driver leaves has no interval.
+		if after.PeriodicUpdateInterval != nil {
+			changes = append(changes, Change{Kind: settings, Detail: detail})
+		}
 	}
 	return append(changes, newWarnings(before, after)...)
 }
@@ -130,19 +140,15 @@ func memberChanges(old, next []string) string {
 }
 
 func settingChanges(old, next report.Pool) string {
-	parts := slices.Concat(
-		changed("shares", old.Shares, next.Shares),
-		changed("memlock", old.Memlock, next.Memlock),
-		changed("perHCA", old.PerHCA, next.PerHCA),
-		changed("sharesMax", old.SharesMax, next.SharesMax),
-		changed("podLimits.handles", old.PodLimits.Handles, next.PodLimits.Handles),
-		changed("podLimits.objects", old.PodLimits.Objects, next.PodLimits.Objects),
-		changed("minRate", old.MinRate, next.MinRate),
-		changed("maxFlaps", orNone(old.MaxFlaps), orNone(next.MaxFlaps)),
-		changed("network", networkOf(old), networkOf(next)),
-		changed("dscp", orNone(old.DSCP), orNone(next.DSCP)),
-		variableChanges(old.Env, next.Env),
-	)
+	parts := changed("shares", old.Shares, next.Shares)
+	for _, change := range old.ChangesTo(next.Settings) {
+		// That key has its own line, since it can change for claims and for limits apart.
+		if change.Key != "access" {
+			parts = append(parts, changed(change.Key, change.From, change.To)...)
+		}
+	}
+	parts = append(parts, changed("network", networkOf(old), networkOf(next))...)
+	parts = append(parts, variableChanges(old.Env, next.Env)...)
 	if old.Network != nil && next.Network != nil {
 		parts = append(parts, networkChanges(old, next)...)
 	}

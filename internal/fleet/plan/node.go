@@ -18,9 +18,9 @@ import (
 var (
 	errNoDriver  = errors.New("no driver runs there to be asked")
 	errMayNotAsk = errors.New("you may not ask the driver there")
-	// errNoOverlaps is the answer of a driver of the last release to the flags that name the cluster's networks.
+	// errNoOverlaps is the answer of a driver of commit 69bba5f to the flags that name the cluster's networks.
 	errNoOverlaps = errors.New("a range of a network overlaps the cluster's Services or pod network, " +
-		"and the driver there is of the last release, which cannot tell whether that does harm; see CHANGELOG.md")
+		"and the driver there is too old to tell whether that does harm; see CHANGELOG.md")
 
 	unknownNetworkFlag = regexp.MustCompile(`flag provided but not defined: -(services|pod-network)\b`)
 
@@ -46,8 +46,8 @@ type outlook struct {
 	before, after reports
 	// legacyCDI is set if the legacy plugin's pods have their devices through a CDI file that it goes on writing.
 	legacyCDI bool
-	// gap says what the node's driver could not foresee. It is nil if the outlook is whole.
-	gap error
+	// unforeseen says what the node's driver could not foresee. It is nil if the outlook is whole.
+	unforeseen error
 }
 
 // askNode has a node's drivers resolve the new config.
@@ -70,46 +70,52 @@ func (p *planner) askNode(ctx context.Context, node string) (*outlook, error) {
 			return nil, errMayNotAsk
 		}
 		o.before[d.Plugin()] = r
-		o.legacyCDI = o.legacyCDI || d.HasArg("--use-cdi=true") && p.values.CDI.Enabled
+		if planned, stays := p.installed.driver(cluster.Legacy); stays && d.UsesCDI() && planned.UsesCDI() && d.Plugin() == cluster.Legacy {
+			o.legacyCDI = true
+		}
 	}
-	if !p.values.placesDriverOn(p.view.Nodes[node], true) {
+	if !p.installed.placesDriverOn(p.view.Nodes[node], true) {
 		return o, nil
 	}
-	for _, plugin := range p.values.plugins() {
-		flaps := flapFlags(o.before.first())
-		r, err := p.inspect(ctx, drivers[0], plugin, slices.Concat(flaps, p.networkFlags(node)))
+	flaps := flapFlags(o.before.first())
+	networks := p.networkFlags(node)
+	for _, planned := range p.installed.drivers {
+		r, err := p.inspect(ctx, drivers[0], planned, slices.Concat(flaps, networks))
 		if errors.Is(err, errNoOverlaps) {
-			o.gap = err
-			r, err = p.inspect(ctx, drivers[0], plugin, flaps)
+			o.unforeseen = err
+			networks = nil
+			r, err = p.inspect(ctx, drivers[0], planned, flaps)
 		}
 		if err != nil {
 			return nil, err
 		}
-		if plugin == cluster.DRA {
+		if planned.Plugin() == cluster.DRA {
 			p.setDRAAccess(r)
 		}
-		o.after[plugin] = r
+		o.after[planned.Plugin()] = r
+		o.judgeHook(r, hookDirFor(drivers[0], planned) != "")
 	}
 	return o, nil
 }
 
-// inspect runs the subcommand of that name, which changes nothing. Each driver's image has both plugins.
-func (p *planner) inspect(ctx context.Context, d cluster.Driver, plugin string, flags []string) (*report.Report, error) {
+// inspect has a running driver show what a planned one would make of the node. That changes nothing. Each driver's
+// image has both plugins.
+func (p *planner) inspect(ctx context.Context, d, planned cluster.Driver, flags []string) (*report.Report, error) {
 	node := d.Spec.NodeName
-	command := []string{"/bin/legacy-plugin", fmt.Sprint("--use-cdi=", p.values.CDI.Enabled)}
-	if plugin == cluster.DRA {
-		command = []string{"/bin/kubelet-plugin", "--layout=" + p.layout(d), fmt.Sprint("--max-slots=", p.values.DRA.MaxSlots)}
+	command := []string{"/bin/legacy-plugin", fmt.Sprint("--use-cdi=", planned.UsesCDI())}
+	if planned.Plugin() == cluster.DRA {
+		command = []string{"/bin/kubelet-plugin", "--layout=" + p.layout(d, planned), "--max-slots=" + planned.Arg("--max-slots")}
 	}
 	var cordon []string
-	if plugin == cluster.DRA || p.legacyReadsNode {
+	if !planned.IgnoresCordon() {
 		for _, entry := range p.view.Cordons[node] {
 			cordon = append(cordon, entry.HCA)
 		}
 	}
-	command = append(command, "inspect", "-o=json", "--config-file=/dev/stdin",
+	command = append(command, "inspect", "-o=json", "--config-file=/dev/stdin", "--hook-dir="+hookDirFor(d, planned),
 		"--node-labels="+labels.Set(p.view.Nodes[node].Labels).String(), "--node-cordon="+strings.Join(cordon, ","))
 	command = append(command, flags...)
-	text, allowed, err := p.client.RunInDriver(ctx, d, command, p.config)
+	text, allowed, err := p.client.RunInDriver(ctx, d, command, p.installed.config)
 	// For a bad config or an empty pool, inspect prints its report and then fails.
 	r, unreadable := report.ParseJSON(text)
 	switch {
@@ -139,14 +145,14 @@ func flapFlags(running *report.Report) (flags []string) {
 }
 
 // layout settles "auto", which inspect cannot, since it writes no slice. A running driver has settled it already.
-func (p *planner) layout(d cluster.Driver) string {
-	if p.values.DRA.Layout != "auto" {
-		return p.values.DRA.Layout
+func (p *planner) layout(d, planned cluster.Driver) string {
+	if layout := planned.Arg("--layout"); layout != "auto" {
+		return layout
 	}
 	hasSlots := p.lacksCapacity
 	for _, pool := range p.view.Pools() {
 		offer := p.view.Offer(pool, d.Spec.NodeName, cluster.DRA)
-		if offer != nil && len(offer.Devices) > 0 && d.HasArg("--layout=auto") {
+		if offer != nil && len(offer.Devices) > 0 && d.Arg("--layout") == "auto" {
 			hasSlots = slices.ContainsFunc(offer.Devices, func(d cluster.Device) bool { return strings.HasPrefix(d.Name, allocation.SlotPrefix) })
 		}
 	}

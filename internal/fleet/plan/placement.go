@@ -11,16 +11,17 @@ import (
 
 // placesDriverOn reports whether the chart's DaemonSets would have a pod on a node. One that runs there already
 // stays in spite of a NoSchedule taint.
-func (v *Values) placesDriverOn(node *corev1.Node, runsThere bool) bool {
-	pod := &corev1.Pod{Spec: corev1.PodSpec{NodeSelector: v.NodeSelector, Affinity: &v.Affinity}}
+func (i *installation) placesDriverOn(node *corev1.Node, runsThere bool) bool {
+	// All of them have the same rules.
+	pod := i.drivers[0].Pod
 	// An affinity that cannot be parsed matches no node, also for the scheduler.
 	matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
-	_, repelled := scheduling.FindMatchingUntoleratedTaint(klog.Background(), node.Spec.Taints, v.Tolerations, func(taint *corev1.Taint) bool {
+	_, repelled := scheduling.FindMatchingUntoleratedTaint(klog.Background(), node.Spec.Taints, pod.Spec.Tolerations, func(taint *corev1.Taint) bool {
 		// A DaemonSet's pods tolerate the taints of a node that is cordoned or not ready.
 		if strings.HasPrefix(taint.Key, "node.kubernetes.io/") {
 			return false
 		}
 		return taint.Effect == corev1.TaintEffectNoExecute || taint.Effect == corev1.TaintEffectNoSchedule && !runsThere
 	}, true)
-	return matches && !repelled && node.Labels[corev1.LabelOSStable] != "windows"
+	return matches && !repelled
 }

@@ -9,6 +9,7 @@ import (
 
 const (
 	poolGoes    = "its pool goes"
+	hookIsGone  = "its pool's network needs the hook, which would not run"
 	poolEmpties = "its pool has no HCA left"
 )
 
@@ -37,6 +38,8 @@ func (o *outlook) whyNoRestart(holder cluster.Holder, node reports) string {
 		return poolGoes
 	case pool.PerHCA:
 		return "the legacy plugin does not serve a pool with perHCA"
+	case lacksHook(node[cluster.Legacy], holder.Pool) && o.legacyCDI:
+		return hookIsGone
 	case pool.Empty != "" && o.legacyCDI:
 		return poolEmpties
 	default:
@@ -54,6 +57,8 @@ func whyNoClaim(holder cluster.Holder, r *report.Report) string {
 	switch {
 	case pool.Name == "":
 		return poolGoes
+	case lacksHook(r, holder.Pool):
+		return hookIsGone
 	case pool.Empty != "", len(own) == 0 && len(pool.HCAs) == 0:
 		return poolEmpties
 	case len(own) > 0 && !pool.PerHCA:

@@ -1,120 +1,72 @@
 package plan
 
 import (
-	"encoding/json"
+	"bytes"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
+	"io"
+	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-	kubejson "sigs.k8s.io/json"
-	"sigs.k8s.io/yaml"
-
-	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/cluster"
+	"helm.sh/helm/v4/pkg/chart/common"
+	"helm.sh/helm/v4/pkg/chart/v2/loader"
+	"helm.sh/helm/v4/pkg/strvals"
 )
 
-const (
-	modeBoth = "both"
+// maxFileBytes is also the most that the driver takes as its config.
+const maxFileBytes = 1 << 20
 
-	// chartDefaults repeats the chart's values.yaml, as far as Values reads it. A test holds the two together.
-	chartDefaults = `
-mode: dra
-config: {configList: [{resourceName: hca, rdmaHcaMax: 63, access: verbs}]}
-dra: {layout: auto, maxSlots: 128}
-cdi: {hook: true}
-tolerations:
-  - {key: amd.com/gpu, operator: Exists, effect: NoSchedule}
-  - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
-`
-)
+// Values are what a user gives Helm. The zero value has none. Helm takes files first, and then JSON, plain settings,
+// strings and the content of files. So for the same result, call the methods in that order.
+type Values struct{ merged common.Values }
 
-// Values are the chart's values, as far as they decide on the pools.
-type Values struct {
-	Mode   string      `json:"mode"`
-	Config configValue `json:"config"`
-	DRA    struct {
-		Layout           string            `json:"layout"`
-		MaxSlots         int               `json:"maxSlots"`
-		DeviceClassNames map[string]string `json:"deviceClassNames"`
-	} `json:"dra"`
-	Legacy struct {
-		WatchNode bool `json:"watchNode"`
-	} `json:"legacy"`
-	CDI struct {
-		Enabled bool `json:"enabled"`
-		Hook    bool `json:"hook"`
-	} `json:"cdi"`
-	AllowedNamespaces map[string][]string `json:"allowedNamespaces"`
-	NodeSelector      map[string]string   `json:"nodeSelector"`
-	Affinity          corev1.Affinity     `json:"affinity"`
-	Tolerations       []corev1.Toleration `json:"tolerations"`
-}
-
-// configValue is the value "config", which is a map, or a string that holds one.
-type configValue struct {
-	text string
-	keys map[string]json.RawMessage
-}
-
-// UnmarshalJSON merges as Helm does: a map adds its keys to the map before it, and a null removes a key.
-func (c *configValue) UnmarshalJSON(data []byte) error {
-	c.text = ""
-	if json.Unmarshal(data, &c.text) == nil {
-		c.keys = nil
-		return nil
+// ReadFile reads a file of values, or one whose text is to be a value. It stops just past the size limit.
+func ReadFile(file io.Reader) ([]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if len(text) > maxFileBytes {
+		return nil, errors.New("the file is larger than the limit of 1 MiB")
 	}
-	if json.Unmarshal(data, &c.keys) != nil {
-		return errors.New("config must be a map, or a string that holds one")
-	}
-	maps.DeleteFunc(c.keys, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
-	return nil
+	return text, err
 }
 
-// file returns what the chart would hand to the driver.
-func (c *configValue) file() ([]byte, error) {
-	if c.text != "" {
-		return []byte(c.text), nil
-	}
-	return json.Marshal(c.keys)
-}
-
-// NewValues returns the chart's defaults.
-func NewValues() (*Values, error) {
-	v := &Values{}
-	return v, v.Add([]byte(chartDefaults))
-}
-
-// Add lays a values file over the values so far. It reads YAML with the library that Helm uses.
-func (v *Values) Add(file []byte) error {
-	text, err := yaml.YAMLToJSON(file)
+// AddFile lays a values file over the values so far.
+func (v *Values) AddFile(text []byte) error {
+	added, err := loader.LoadValues(bytes.NewReader(text))
 	if err != nil {
 		return err
 	}
-	var top map[string]json.RawMessage
-	if json.Unmarshal(text, &top) != nil || top["configList"] != nil || top["kind"] != nil {
+	// Helm would pass over these keys, and install the chart's default pool.
+	if added["configList"] != nil || added["kind"] != nil {
 		return errors.New("this is no values file of the chart; put the pools below the key config")
 	}
-	// Helm replaces a list, where the decoder would merge its items with the earlier ones.
-	if top["tolerations"] != nil {
-		v.Tolerations = nil
-	}
-	if err := kubejson.UnmarshalCaseSensitivePreserveInts(text, v); err != nil {
-		return err
-	}
-	if !slices.Contains([]string{cluster.DRA, cluster.Legacy, modeBoth}, v.Mode) {
-		return fmt.Errorf("unknown mode %q; use dra, legacy or both", v.Mode)
-	}
-	if !slices.Contains([]string{"auto", "capacity", "slots"}, v.DRA.Layout) {
-		return fmt.Errorf("unknown dra.layout %q; use auto, capacity or slots", v.DRA.Layout)
-	}
+	v.merged = loader.MergeMaps(v.merged, added)
 	return nil
 }
 
-// plugins returns those that the mode runs, DRA's first.
-func (v *Values) plugins() []string {
-	if v.Mode == modeBoth {
-		return []string{cluster.DRA, cluster.Legacy}
+// SetJSON takes KEY=JSON, or a whole JSON object.
+func (v *Values) SetJSON(setting string) error {
+	if strings.HasPrefix(strings.TrimSpace(setting), "{") {
+		return v.AddFile([]byte(setting))
 	}
-	return []string{v.Mode}
+	return strvals.ParseJSON(setting, v.target())
+}
+
+// Set takes KEY=VALUE pairs, with commas between them.
+func (v *Values) Set(setting string) error { return strvals.ParseInto(setting, v.target()) }
+
+// SetString is Set for values that are strings, whatever they look like.
+func (v *Values) SetString(setting string) error { return strvals.ParseIntoString(setting, v.target()) }
+
+// SetFile takes KEY=PATH pairs, and makes what read returns for each path the value.
+func (v *Values) SetFile(setting string, read func(path string) ([]byte, error)) error {
+	// The library gives this function its signature.
+	return strvals.ParseIntoFile(setting, v.target(), func(path []rune) (any, error) {
+		text, err := read(string(path))
+		return string(text), err
+	})
+}
+
+func (v *Values) target() common.Values {
+	if v.merged == nil {
+		v.merged = common.Values{}
+	}
+	return v.merged
 }

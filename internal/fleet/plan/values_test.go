@@ -2,71 +2,54 @@ package plan
 
 import (
 	"fmt"
-	"os"
-	"reflect"
 	"strings"
 	"testing"
 
+	"helm.sh/helm/v4/pkg/chart/common"
+	"helm.sh/helm/v4/pkg/engine"
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/rdma-shared/rdma-shared-driver/test/checkout"
 )
 
-func valuesOf(t *testing.T, files ...string) (*Values, error) {
+func installationOf(t *testing.T, files ...string) (*installation, error) {
 	t.Helper()
-	v, err := NewValues()
-	if err != nil {
-		t.Fatal(err)
-	}
+	values := &Values{}
 	for _, file := range files {
-		if err := v.Add([]byte(file)); err != nil {
+		if err := values.AddFile([]byte(file)); err != nil {
 			return nil, err
 		}
 	}
-	return v, nil
+	return render(t.Context(), engine.Engine{}, common.DefaultCapabilities, "system/rdma", values)
 }
 
-func TestTheDefaultsAreTheCharts(t *testing.T) {
-	text, err := os.ReadFile(checkout.Chart() + "/values.yaml")
-	if err != nil {
-		t.Fatal(err)
-	}
-	chart := &Values{}
-	if err := chart.Add(text); err != nil {
-		t.Fatal(err)
-	}
-	// An empty map in the chart is as good as none.
-	defaults, _ := valuesOf(t, "{dra: {deviceClassNames: {}}, allowedNamespaces: {}, nodeSelector: {}}")
-	if !reflect.DeepEqual(chart, defaults) {
-		t.Errorf("the chart has %+v, and the plan %+v", chart, defaults)
-	}
-}
-
-func TestFilesMergeAsInHelm(t *testing.T) {
-	const chartList = `"configList":[{"access":"verbs","rdmaHcaMax":63,"resourceName":"hca"}]`
+func TestWhatValuesInstall(t *testing.T) {
+	const (
+		chartList = `"configList":[{"access":"verbs","rdmaHcaMax":63,"resourceName":"hca"}]`
+		own       = `{"configList":[{"resourceName":"a"}]}`
+	)
 	for files, want := range map[string]string{
-		"":                                       "dra {" + chartList + "}",
-		"mode: both | image: {tag: a}":           "both {" + chartList + "}",
-		"Mode: both":                             "dra {" + chartList + "}",
-		"config: {periodicUpdateInterval: 0}":    "dra {" + chartList + `,"periodicUpdateInterval":0}`,
-		"config: {configList: [yes, 0x10]}":      `dra {"configList":[true,16]}`,
-		"config: {a: 1, configList: null}":       `dra {"a":1}`,
-		"config: {a: 1} | config: 'any text'":    "dra any text",
-		"config: text | config: {configList: 1}": `dra {"configList":1}`,
+		"":                                       "dra [dra] {" + chartList + "}",
+		"mode: both | image: {tag: a}":           "both [dralegacy] {" + chartList + "}",
+		"mode: both\n---\nmode: legacy":          "legacy [legacy] {" + chartList + "}",
+		"config: {periodicUpdateInterval: 0}":    "dra [dra] {" + chartList + `,"periodicUpdateInterval":0}`,
+		"config: {a: 1} | config: '" + own + "'": "dra [dra] " + own,
+		"config: {configList: null}":             "missing property 'configList'",
 		"configList: []":                         "this is no values file",
-		"[a]":                                    "this is no values file",
-		"mode: DRA":                              `unknown mode "DRA"`,
-		"dra: {layout: --help}":                  `unknown dra.layout "--help"`,
-		"config: [a]":                            "config must be a map",
+		"[a]":                                    "cannot unmarshal",
+		"mode: DRA":                              "'/mode': value must be one of",
+		"dra: {layout: --help}":                  "'/dra/layout': value must be one of",
 		"a: [":                                   "yaml: line 1",
+		"allowedNamespaces: {rdma/x: []}":        `there is no pool "rdma/x"`,
 	} {
-		v, err := valuesOf(t, strings.Split(files, " | ")...)
+		installed, err := installationOf(t, strings.Split(files, " | ")...)
 		got := fmt.Sprint(err)
 		if err == nil {
-			config, _ := v.Config.file()
-			got = v.Mode + " " + string(config)
+			plugins := ""
+			for _, d := range installed.drivers {
+				plugins += d.Plugin()
+			}
+			got = fmt.Sprintf("%s%s [%s] %s", installed.refusal, installed.Mode, plugins, strings.Join(strings.Fields(string(installed.config)), ""))
 		}
-		if !strings.HasPrefix(got, want) {
+		if !strings.Contains(got, want) {
 			t.Errorf("%s: want %s, got %s", files, want, got)
 		}
 	}
@@ -86,9 +69,10 @@ func TestWhereTheDriverIsPlaced(t *testing.T) {
 		{"nodeSelector: {group: b}", "nvidia.com/gpu", true, false},
 	} {
 		node := &corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{{Key: test.taint, Effect: corev1.TaintEffectNoSchedule}}}}
-		node.Labels = map[string]string{"group": "a"}
-		if v, _ := valuesOf(t, test.values); v.placesDriverOn(node, test.runsThere) != test.want {
-			t.Errorf("%+v", test)
+		node.Labels = map[string]string{"group": "a", corev1.LabelOSStable: "linux"}
+		installed, err := installationOf(t, test.values)
+		if err != nil || installed.placesDriverOn(node, test.runsThere) != test.want {
+			t.Errorf("%+v: %v", test, err)
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/yaml"
 
+	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/cluster"
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
 	"github.com/rdma-shared/rdma-shared-driver/internal/report"

@@ -36,10 +36,10 @@ func stuckContainer(pod *corev1.Pod) string {
 func (q *question) explainOnNode(ctx context.Context) (*Answer, error) {
 	node := q.pod.Spec.NodeName
 	status := q.pod.Status
-	inspect := fmt.Sprintf(`run "kubectl rdma inspect %s", which shows what the driver there lacks.`, node)
+	inspect := func() string { return q.runInspect(ctx, node) + ", which shows what the driver there lacks." }
 	if status.Reason == "UnexpectedAdmissionError" {
 		return q.answer(Driver, fmt.Sprintf("has failed for good, because the kubelet on %s could not give it a device: %s", node, status.Message),
-			"create the pod again. If the device is a pool, "+inspect), nil
+			"create the pod again. If the device is a pool, "+inspect()), nil
 	}
 	if answer := q.explainHook(); answer != nil {
 		return answer, nil
@@ -62,10 +62,11 @@ func (q *question) explainOnNode(ctx context.Context) (*Answer, error) {
 	if !strings.Contains(stuck, api.DriverName) && !strings.Contains(stuck, originalKind) {
 		return q.notRDMA("it has the node "+node+", and "+stuck, q.seeDescribe()), nil
 	}
+	remedy := inspect()
 	if strings.Contains(stuck, "unresolvable CDI devices") {
-		inspect += " If the pool was renamed or removed, or the mode has changed, undo that, or delete the pod and create it again."
+		remedy += " If the pool was renamed or removed, or the mode has changed, undo that, or delete the pod and create it again."
 	}
-	return q.answer(Driver, "waits for the driver on "+node+": "+stuck, inspect), nil
+	return q.answer(Driver, "waits for the driver on "+node+": "+stuck, remedy), nil
 }
 
 // explainTerminating looks for the DRA driver, without which the kubelet cannot release a claim.

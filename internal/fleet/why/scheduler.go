@@ -89,12 +89,12 @@ func (q *question) tryNodes(ctx context.Context, d demand) *Answer {
 		found := q.tryNode(ctx, a, node, d)
 		nodesOf[found] = append(nodesOf[found], node.Name)
 		if untried := len(nodes) - i - 1; untried > 0 && time.Now().After(deadline) {
-			answer := q.summarize(nodesOf)
+			answer := q.summarize(ctx, nodesOf)
 			answer.Details = append(answer.Details, fmt.Sprintf("There was no time to try the other %d nodes.", untried))
 			return answer
 		}
 	}
-	return q.summarize(nodesOf)
+	return q.summarize(ctx, nodesOf)
 }
 
 // candidates returns the nodes that the pod may run on, by name. A user who may not list Nodes gets those with slices.
@@ -121,7 +121,7 @@ func (q *question) mayRunOn(node *corev1.Node) bool {
 }
 
 // summarize answers with the cause on the node that is nearest to taking the pod.
-func (q *question) summarize(nodesOf map[verdict][]string) *Answer {
+func (q *question) summarize(ctx context.Context, nodesOf map[verdict][]string) *Answer {
 	const mostLines = 12
 	verdicts := slices.SortedFunc(maps.Keys(nodesOf), func(a, b verdict) int {
 		return cmp.Or(compareCauses(a, b), slices.Compare(nodesOf[a], nodesOf[b]))
@@ -149,19 +149,21 @@ func (q *question) summarize(nodesOf map[verdict][]string) *Answer {
 			"make room on another node, or "+q.seeScheduler(), details...)
 	}
 	node := nodesOf[nearest][0]
-	inspect := fmt.Sprintf(`run "kubectl rdma inspect %s", which`, node)
-	wording := map[Cause]struct{ state, remedy string }{
-		Full:       {"is full", fmt.Sprintf(`wait, end one of the pods in "kubectl rdma pods -A %s", or have an admin raise rdmaHcaMax.`, nearest.pool)},
-		Cordoned:   {"is cordoned", fmt.Sprintf(`when the HCAs are fit again, run "kubectl rdma uncordon %s".`, node)},
-		Unhealthy:  {"is unhealthy", inspect + " names the ports that are down."},
-		Tainted:    {"is tainted", `have an admin delete the rule in "kubectl get devicetaintrules", or tolerate its key and effect in a claim.`},
-		Empty:      {"is empty", inspect + " says why no HCA is in the pool."},
-		Impossible: {"can never give what it asks for", askForLess},
-		NotOffered: {"is on no node that it may run on", "check the pod's nodeSelector and tolerations, the pool's nodeSelector, and that the driver runs there. A new pool can take a minute to appear."},
+	state := map[Cause]string{
+		Full:       "is full",
+		Cordoned:   "is cordoned",
+		Unhealthy:  "is unhealthy",
+		Tainted:    "is tainted",
+		Empty:      "is empty",
+		Impossible: "can never give what it asks for",
+		NotOffered: "is on no node that it may run on",
 	}[nearest.cause]
-	remedy := cmp.Or(nearest.remedy, wording.remedy)
+	remedy := nearest.remedy
+	if remedy == "" {
+		remedy = q.remedyFor(ctx, nearest.cause, nearest.pool, node)
+	}
 	if nearest.remedy != "" && nearest.cause == NotOffered {
-		wording.state = nearest.detail
+		state = nearest.detail
 	}
 	if nearest.remedy == "" && slices.Contains([]Cause{Empty, Unhealthy, NotOffered}, nearest.cause) && q.report(node) != nil {
 		if fault, found := q.report(node).Fault(nearest.pool); found {
@@ -169,5 +171,5 @@ func (q *question) summarize(nodesOf map[verdict][]string) *Answer {
 			remedy = fmt.Sprintf(`as an admin, %s. "kubectl rdma inspect %s" shows more.`, strings.TrimSuffix(fault.Remedy, "."), node)
 		}
 	}
-	return q.answer(nearest.cause, "waits for RDMA: "+nearest.pool+" "+wording.state, remedy, details...)
+	return q.answer(nearest.cause, "waits for RDMA: "+nearest.pool+" "+state, remedy, details...)
 }

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rdma-shared/rdma-shared-driver/internal/hook"
 	"github.com/rdma-shared/rdma-shared-driver/internal/watch"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
@@ -67,11 +69,35 @@ func (i *Installer) Install() {
 		i.status.Set(status{usable: true})
 		return
 	}
-	i.status.Set(status{problems: []problem.Problem{{
+	i.status.Set(status{problems: unusable(err)})
+}
+
+// Foresee returns the problems that Install would meet, as far as they show without writing anything.
+func (i *Installer) Foresee() []problem.Problem {
+	// Install makes the directory if that is absent.
+	dir := i.dir
+	for errors.Is(unix.Access(dir, unix.F_OK), fs.ErrNotExist) {
+		dir = filepath.Dir(dir)
+	}
+	if err := unix.Access(dir, unix.W_OK); err != nil {
+		return unusable(i.cannotCopy(err))
+	}
+	if err := i.mounts.allowExec(dir); err != nil {
+		return unusable(err)
+	}
+	return nil
+}
+
+func (i *Installer) cannotCopy(err error) error {
+	return fmt.Errorf("the program cannot be copied to %s: %w", i.dir, problem.Cause(err))
+}
+
+func unusable(err error) []problem.Problem {
+	return []problem.Problem{{
 		Reason:  problem.HookUnusable,
 		Message: "containers get no hook, and so no memlock while NRI is away, because " + err.Error(),
 		Remedy:  "set cdi.hookDir in the chart, or --hook-dir, to a directory of the host that can be written and allows programs; or set cdi.hook=false",
-	}}})
+	}}
 }
 
 func (i *Installer) keepCopy() error {
@@ -90,7 +116,7 @@ func (i *Installer) keepCopy() error {
 	if err == nil {
 		return nil
 	}
-	i.copyFailure = fmt.Errorf("the program cannot be copied to %s: %w", i.dir, problem.Cause(err))
+	i.copyFailure = i.cannotCopy(err)
 	i.nextTry = time.Now().Add(retryPause)
 	return i.copyFailure
 }

@@ -23,15 +23,17 @@
 {{- with .Values.image.digest }}@{{ . }}{{ end -}}
 {{- end }}
 
-{{/* The labels of every object, as JSON. */}}
+{{/* The labels of every object. */}}
 {{- define "rdma.labels" -}}
 {{- $labels := dict -}}
-{{- range $key, $value := .Values.commonLabels }}{{ $_ := set $labels $key (tpl $value $) }}{{ end -}}
-{{- mergeOverwrite $labels (dict
-    "app.kubernetes.io/instance" .Release.Name
-    "app.kubernetes.io/part-of" "rdma-shared-driver"
-    "app.kubernetes.io/managed-by" .Release.Service
-    "helm.sh/chart" (printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | trunc 63)) | toJson -}}
+{{- range $key, $value := .Values.commonLabels -}}
+  {{- $_ := set $labels $key (tpl $value $) -}}
+{{- end -}}
+{{- $_ := set $labels "app.kubernetes.io/instance" .Release.Name -}}
+{{- $_ := set $labels "app.kubernetes.io/part-of" "rdma-shared-driver" -}}
+{{- $_ := set $labels "app.kubernetes.io/managed-by" .Release.Service -}}
+{{- $_ := set $labels "helm.sh/chart" (printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | trunc 63) -}}
+{{- toYaml $labels -}}
 {{- end }}
 
 {{/* What places a pod on the nodes that the driver runs on. */}}
@@ -41,25 +43,66 @@
 {{- toYaml $spec -}}
 {{- end }}
 
-{{/* A container's default security context. The argument says whether it may set links up. */}}
+{{/* A container's security context. .setsLinksUp says whether it needs the capability for that. */}}
 {{- define "rdma.securityContext" -}}
+{{- with .root.Values.securityContext -}}
+{{- toYaml . -}}
+{{- else -}}
 runAsUser: 0
 allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true
-capabilities: {drop: [ALL]{{ if . }}, add: [NET_ADMIN]{{ end }}}
-seccompProfile: {type: RuntimeDefault}
-seLinuxOptions: {type: spc_t}
+capabilities:
+  drop:
+    - ALL
+  {{- if .setsLinksUp }}
+  add:
+    - NET_ADMIN
+  {{- end }}
+seccompProfile:
+  type: RuntimeDefault
+seLinuxOptions:
+  type: spc_t
+{{- end -}}
 {{- end }}
 
 {{/* The zeros keep a LimitRange from adding requests. In values.yaml, Helm would merge them into a user's resources. */}}
 {{- define "rdma.resources" -}}
-{{- .Values.resources | default (dict "requests" (dict "cpu" "0" "memory" "0")) | toJson -}}
+{{- with .Values.resources -}}
+{{- toYaml . -}}
+{{- else -}}
+requests:
+  cpu: "0"
+  memory: "0"
+{{- end -}}
 {{- end }}
 
 {{/* Makes a mount read-only, with the mounts below it where the cluster can: from Kubernetes 1.30, and so wherever there is DRA. */}}
 {{- define "rdma.readOnlyTree" -}}
 readOnly: true
-{{- if or (ne .Values.mode "legacy") (semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version) }}, recursiveReadOnly: IfPossible{{ end -}}
+{{- if or (ne .Values.mode "legacy") (semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version) }}
+recursiveReadOnly: IfPossible
+{{- end -}}
+{{- end }}
+
+{{/* What a scan of the host reads. */}}
+{{- define "rdma.hostMounts" -}}
+- name: sys
+  mountPath: /host/sys
+  {{- include "rdma.readOnlyTree" . | nindent 2 }}
+- name: dev
+  mountPath: /host/dev
+  {{- include "rdma.readOnlyTree" . | nindent 2 }}
+{{- end }}
+
+{{- define "rdma.hostVolumes" -}}
+- name: sys
+  hostPath:
+    path: /sys
+    type: Directory
+- name: dev
+  hostPath:
+    path: /dev
+    type: Directory
 {{- end }}
 
 {{/* The host's directory of the NRI socket, or nothing if NRI is off. "helm upgrade --reuse-values" can leave nri unset. */}}

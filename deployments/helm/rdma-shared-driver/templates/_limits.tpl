@@ -21,7 +21,6 @@ What becomes of a count in a container's limits, as JSON by resource name:
 Where a name has several entries, a count is lowered only if each entry would have it so, or can place it.
 */}}
 {{- define "rdma.limits" -}}
-{{- $v := .Values -}}
 {{- $fit := include "rdma.fitsLimits" . -}}
 {{- $devicesInAClaim := 32 -}}
 {{- $limits := dict -}}
@@ -29,17 +28,17 @@ Where a name has several entries, a count is lowered only if each entry would ha
   {{- $shares := int .rdmaHcaMax -}}
   {{- $placed := min (.maxSharesPerRequest | default 1) $shares -}}
   {{- $advice := printf "ask for 1, which gives the same devices; or claim the DeviceClass %s with capacity.requests.shares; or use the chart's mode both" .class -}}
-  {{- if and .perHCA (or (ne $v.mode "dra") (eq $v.dra.layout "slots")) -}}
+  {{- if and .perHCA (or (ne $.Values.mode "dra") (eq $.Values.dra.layout "slots")) -}}
     {{- $placed = 0 -}}
     {{- $advice = printf "this pool has perHCA: claim the DeviceClass %s, in the capacity layout" .class -}}
   {{- else if .perHCA -}}
     {{- $placed = $devicesInAClaim -}}
     {{- $advice = "this pool has perHCA: ask for no more than a node has HCAs" -}}
-  {{- else if ne $v.mode "dra" -}}
+  {{- else if ne $.Values.mode "dra" -}}
     {{- $placed = $shares -}}
     {{- $advice = printf "a node has %d shares; ask for 1, which gives the same devices, or raise rdmaHcaMax" $shares -}}
-  {{- else if eq $v.dra.layout "slots" -}}
-    {{- $placed = min $shares $v.dra.maxSlots $devicesInAClaim -}}
+  {{- else if eq $.Values.dra.layout "slots" -}}
+    {{- $placed = min $shares $.Values.dra.maxSlots $devicesInAClaim -}}
     {{- $advice = printf "the most is %d; ask for 1, which gives the same devices, or use the chart's mode both" $placed -}}
   {{- end -}}
   {{- $lowered := $placed -}}
@@ -55,7 +54,7 @@ Where a name has several entries, a count is lowered only if each entry would ha
   {{- end -}}
   {{- $_ := set $limits .full $limit -}}
   {{- /* Kubernetes gives every DeviceClass a resource name too. */ -}}
-  {{- if eq $v.mode "dra" }}{{ $_ := set $limits (printf "deviceclass.resource.kubernetes.io/%s" .class) $limit }}{{ end -}}
+  {{- if eq $.Values.mode "dra" }}{{ $_ := set $limits (printf "deviceclass.resource.kubernetes.io/%s" .class) $limit }}{{ end -}}
 {{- end -}}
 {{- toJson $limits -}}
 {{- end }}

@@ -2,12 +2,26 @@
 {{- $name := include "rdma.clusterName" . }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: {{ quote $name }}, labels: {{ include "rdma.labels" . }}}
+metadata:
+  name: {{ quote $name }}
+  labels:
+    {{- include "rdma.labels" . | nindent 4 }}
 spec:
   failurePolicy: Fail
-  matchConstraints: {{- include "rdma.matchDefaults" . | nindent 4 }}
+  matchConstraints:
+    {{- include "rdma.matchDefaults" . | nindent 4 }}
     resourceRules:
-      - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceslices], operations: [CREATE, UPDATE, DELETE], scope: "*"}
+      - apiGroups:
+          - resource.k8s.io
+        apiVersions:
+          - v1
+        resources:
+          - resourceslices
+        operations:
+          - CREATE
+          - UPDATE
+          - DELETE
+        scope: "*"
   matchConditions:
     # Whoever has a node also has its kubelet's credentials, which may write slices too.
     - name: is-the-driver-or-a-kubelet
@@ -39,6 +53,12 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: {name: {{ quote $name }}, labels: {{ include "rdma.labels" . }}}
-spec: {policyName: {{ quote $name }}, validationActions: [Deny]}
+metadata:
+  name: {{ quote $name }}
+  labels:
+    {{- include "rdma.labels" . | nindent 4 }}
+spec:
+  policyName: {{ quote $name }}
+  validationActions:
+    - Deny
 {{- end }}

@@ -19,25 +19,57 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: {{ quote $policy }}
-  labels: {{ include "rdma.labels" $ }}
+  labels:
+    {{- include "rdma.labels" $ | nindent 4 }}
   # kubectl rdma why reads this, and the namespaceSelector.
-  annotations: {shared.dra.rdma/closed-pool: {{ toJson $name }}}
+  annotations:
+    shared.dra.rdma/closed-pool: {{ quote $name }}
 spec:
   failurePolicy: Fail
   matchConstraints:
     matchPolicy: Equivalent
     objectSelector: {}
     {{- if $namespaces }}
-    namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: {{ toJson $namespaces }}}]}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values:
+            {{- toYaml $namespaces | nindent 12 }}
     {{- else }}
     namespaceSelector: {}
     {{- end }}
     # What these ask for cannot change later.
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: "*"}
+      - apiGroups:
+          - ""
+        apiVersions:
+          - v1
+        resources:
+          - pods
+        operations:
+          - CREATE
+        scope: "*"
       {{- if $dra }}
-      - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims, resourceclaimtemplates], operations: [CREATE], scope: "*"}
-      - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims/status], operations: [UPDATE], scope: "*"}
+      - apiGroups:
+          - resource.k8s.io
+        apiVersions:
+          - v1
+        resources:
+          - resourceclaims
+          - resourceclaimtemplates
+        operations:
+          - CREATE
+        scope: "*"
+      - apiGroups:
+          - resource.k8s.io
+        apiVersions:
+          - v1
+        resources:
+          - resourceclaims/status
+        operations:
+          - UPDATE
+        scope: "*"
       {{- end }}
   {{- /* A match condition cannot use variables. */}}
   {{- $devices := `(request.kind.kind == "ResourceClaim" ? dyn(object).spec : dyn(object).spec.spec).devices` }}
@@ -67,6 +99,12 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: {name: {{ quote $policy }}, labels: {{ include "rdma.labels" $ }}}
-spec: {policyName: {{ quote $policy }}, validationActions: [Deny]}
+metadata:
+  name: {{ quote $policy }}
+  labels:
+    {{- include "rdma.labels" $ | nindent 4 }}
+spec:
+  policyName: {{ quote $policy }}
+  validationActions:
+    - Deny
 {{- end }}

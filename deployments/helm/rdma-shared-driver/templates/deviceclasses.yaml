@@ -3,7 +3,10 @@
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
-metadata: {name: {{ quote .class }}, labels: {{ include "rdma.labels" $ }}}
+metadata:
+  name: {{ quote .class }}
+  labels:
+    {{- include "rdma.labels" $ | nindent 4 }}
 spec:
   selectors:
     - cel:

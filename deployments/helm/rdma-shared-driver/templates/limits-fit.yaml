@@ -15,15 +15,29 @@ meant to keep other pods off.
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicy
-metadata: {name: {{ quote $name }}, labels: {{ include "rdma.labels" $ }}}
+metadata:
+  name: {{ quote $name }}
+  labels:
+    {{- include "rdma.labels" $ | nindent 4 }}
 spec:
   # This must never stand in the way of a pod.
   failurePolicy: Ignore
   # A webhook may add a limit later.
   reinvocationPolicy: IfNeeded
-  matchConstraints: {{- include "rdma.matchDefaults" $ | nindent 4 }}
+  matchConstraints:
+    {{- include "rdma.matchDefaults" $ | nindent 4 }}
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/resize], operations: [CREATE, UPDATE], scope: "*"}
+      - apiGroups:
+          - ""
+        apiVersions:
+          - v1
+        resources:
+          - pods
+          - pods/resize
+        operations:
+          - CREATE
+          - UPDATE
+        scope: "*"
   matchConditions:
     - name: asks-for-a-pool
       expression: >-
@@ -74,6 +88,10 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicyBinding
-metadata: {name: {{ quote $name }}, labels: {{ include "rdma.labels" $ }}}
-spec: {policyName: {{ quote $name }}}
+metadata:
+  name: {{ quote $name }}
+  labels:
+    {{- include "rdma.labels" $ | nindent 4 }}
+spec:
+  policyName: {{ quote $name }}
 {{- end }}

@@ -12,15 +12,46 @@ it can be installed without rights on the cluster. "helm upgrade --reuse-values"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: {{ quote $name }}, labels: {{ include "rdma.labels" $ }}}
+metadata:
+  name: {{ quote $name }}
+  labels:
+    {{- include "rdma.labels" $ | nindent 4 }}
 spec:
   # This must never stand in the way of a pod.
   failurePolicy: Ignore
-  matchConstraints: {{- include "rdma.matchDefaults" $ | nindent 4 }}
+  matchConstraints:
+    {{- include "rdma.matchDefaults" $ | nindent 4 }}
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: "*"}
-      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE], scope: "*"}
-      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE], scope: "*"}
+      - apiGroups:
+          - ""
+        apiVersions:
+          - v1
+        resources:
+          - pods
+        operations:
+          - CREATE
+        scope: "*"
+      - apiGroups:
+          - batch
+        apiVersions:
+          - v1
+        resources:
+          - jobs
+        operations:
+          - CREATE
+        scope: "*"
+      - apiGroups:
+          - apps
+        apiVersions:
+          - v1
+        resources:
+          - deployments
+          - statefulsets
+          - daemonsets
+        operations:
+          - CREATE
+          - UPDATE
+        scope: "*"
   {{- /* A match condition cannot use the policy's variables. */}}
   {{- $pod := `(request.kind.kind == "Pod" ? dyn(object).spec : dyn(object).spec.template.spec)` }}
   {{- $containers := printf "(%s.?containers.orValue([]) + %s.?initContainers.orValue([]))" $pod $pod }}
@@ -53,7 +84,13 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: {name: {{ quote $name }}, labels: {{ include "rdma.labels" $ }}}
-spec: {policyName: {{ quote $name }}, validationActions: [Warn]}
+metadata:
+  name: {{ quote $name }}
+  labels:
+    {{- include "rdma.labels" $ | nindent 4 }}
+spec:
+  policyName: {{ quote $name }}
+  validationActions:
+    - Warn
 {{- end }}
 {{- end }}

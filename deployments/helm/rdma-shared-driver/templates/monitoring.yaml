@@ -1,56 +1,70 @@
 {{- define "rdma.monitoringMetadata" -}}
 name: {{ printf "%s%s" (include "rdma.fullname" .root) (.suffix | default "") | quote }}
 namespace: {{ .root.Release.Namespace | quote }}
-labels: {{- merge (dict) (.labels | default dict) (include "rdma.labels" .root | fromJson) | toYaml | nindent 2 }}
+labels:
+  {{- merge (dict) (.labels | default dict) (include "rdma.labels" .root | fromYaml) | toYaml | nindent 2 }}
 {{- end }}
 
-{{- $m := .Values.monitoring }}
-{{- if $m.podMonitor.enabled }}
+{{- $monitoring := .Values.monitoring }}
+{{- if $monitoring.podMonitor.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
-metadata: {{- include "rdma.monitoringMetadata" (dict "root" . "labels" $m.podMonitor.labels) | nindent 2 }}
+metadata:
+  {{- include "rdma.monitoringMetadata" (dict "root" . "labels" $monitoring.podMonitor.labels) | nindent 2 }}
 spec:
   selector:
     matchLabels:
       app.kubernetes.io/instance: {{ .Release.Name | quote }}
       app.kubernetes.io/part-of: rdma-shared-driver
   podMetricsEndpoints:
-    - interval: {{ $m.podMonitor.interval | quote }}
+    - interval: {{ $monitoring.podMonitor.interval | quote }}
       # The labels namespace and pod of a series are those of the pod that it is about, and not the driver's.
       honorLabels: true
       # The pods declare no port, so that two can overlap on a node. The address is put together here.
       relabelings:
-        - {action: keep, sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_component], regex: dra|legacy}
-        - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+        - action: keep
+          sourceLabels:
+            - __meta_kubernetes_pod_label_app_kubernetes_io_component
+          regex: dra|legacy
+        - action: replace
+          sourceLabels:
+            - __meta_kubernetes_pod_node_name
+          targetLabel: node
         {{- range $plugin := list "dra" "legacy" }}
         {{- range $address, $host := dict "[^:]+" "${1}" ".*:.*" "[${1}]" }}
         - action: replace
-          sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_component, __meta_kubernetes_pod_ip]
+          sourceLabels:
+            - __meta_kubernetes_pod_label_app_kubernetes_io_component
+            - __meta_kubernetes_pod_ip
           regex: {{ printf "%s;(%s)" $plugin $address | quote }}
           targetLabel: __address__
           replacement: {{ printf "%s:%d" $host (int (get $.Values $plugin).port) | quote }}
         {{- end }}
         {{- end }}
 {{- end }}
-{{- if $m.prometheusRule.enabled }}
+{{- if $monitoring.prometheusRule.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-metadata: {{- include "rdma.monitoringMetadata" (dict "root" . "labels" $m.prometheusRule.labels) | nindent 2 }}
+metadata:
+  {{- include "rdma.monitoringMetadata" (dict "root" . "labels" $monitoring.prometheusRule.labels) | nindent 2 }}
 {{- $rules := .Files.Get "alerts.yaml" | fromYaml }}
-{{- with $url := $m.prometheusRule.runbookURL }}
+{{- with $url := $monitoring.prometheusRule.runbookURL }}
 {{- range (first $rules.groups).rules }}
 {{- $_ := set .annotations "runbook_url" (replace "docs/runbook.md" $url .annotations.runbook_url) }}
 {{- end }}
 {{- end }}
-spec: {{- toYaml $rules | nindent 2 }}
+spec:
+  {{- toYaml $rules | nindent 2 }}
 {{- end }}
-{{- if $m.dashboard.enabled }}
+{{- if $monitoring.dashboard.enabled }}
 ---
 apiVersion: v1
 kind: ConfigMap
-metadata: {{- include "rdma.monitoringMetadata" (dict "root" . "labels" $m.dashboard.labels "suffix" "-dashboard") | nindent 2 }}
+metadata:
+  {{- include "rdma.monitoringMetadata" (dict "root" . "labels" $monitoring.dashboard.labels "suffix" "-dashboard") | nindent 2 }}
 data:
-  rdma-shared-driver.json: {{ .Files.Get "dashboards/pools.json" | toJson }}
+  rdma-shared-driver.json: |
+    {{- .Files.Get "dashboards/pools.json" | trim | nindent 4 }}
 {{- end }}

@@ -5,8 +5,11 @@ kind: Pod
 metadata:
   name: {{ printf "%s-test" (include "rdma.fullname" .) | quote }}
   namespace: {{ quote .Release.Namespace }}
-  labels: {{ include "rdma.labels" . }}
-  annotations: {helm.sh/hook: test, helm.sh/hook-delete-policy: before-hook-creation}
+  labels:
+    {{- include "rdma.labels" . | nindent 4 }}
+  annotations:
+    helm.sh/hook: test
+    helm.sh/hook-delete-policy: before-hook-creation
 spec:
   restartPolicy: Never
   # As in the driver's pods, so that it reaches the API server in the same way.
@@ -19,25 +22,38 @@ spec:
       image: {{ include "rdma.image" . | quote }}
       imagePullPolicy: {{ .Values.image.pullPolicy }}
       {{- if eq .Values.mode "legacy" }}
-      command: [/bin/legacy-plugin, inspect]
+      command:
+        - /bin/legacy-plugin
+        - inspect
       {{- else }}
-      command: [/bin/kubelet-plugin, inspect]
-      args: [--layout={{ .Values.dra.layout }}, --max-slots={{ int .Values.dra.maxSlots }}]
+      command:
+        - /bin/kubelet-plugin
+        - inspect
+      args:
+        - --layout={{ .Values.dra.layout }}
+        - --max-slots={{ int .Values.dra.maxSlots }}
       {{- end }}
       {{- if $readsNode }}
       env:
-        - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-        {{- range .Values.extraEnv }}
-        - {{ toJson . }}
+        - name: NODE_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: spec.nodeName
+        {{- with .Values.extraEnv }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}
       {{- end }}
-      resources: {{ include "rdma.resources" . }}
-      securityContext: {{ .Values.securityContext | default (include "rdma.securityContext" false | fromYaml) | toJson }}
+      resources:
+        {{- include "rdma.resources" . | nindent 8 }}
+      securityContext:
+        {{- include "rdma.securityContext" (dict "root" . "setsLinksUp" false) | nindent 8 }}
       volumeMounts:
-        - {name: config, mountPath: /k8s-rdma-shared-dev-plugin, readOnly: true}
-        - {name: sys, mountPath: /host/sys, {{ include "rdma.readOnlyTree" . }}}
-        - {name: dev, mountPath: /host/dev, {{ include "rdma.readOnlyTree" . }}}
+        - name: config
+          mountPath: /k8s-rdma-shared-dev-plugin
+          readOnly: true
+        {{- include "rdma.hostMounts" . | nindent 8 }}
   volumes:
-    - {name: config, configMap: {name: {{ include "rdma.fullname" . | quote }}}}
-    - {name: sys, hostPath: {path: /sys, type: Directory}}
-    - {name: dev, hostPath: {path: /dev, type: Directory}}
+    - name: config
+      configMap:
+        name: {{ include "rdma.fullname" . | quote }}
+    {{- include "rdma.hostVolumes" . | nindent 4 }}

@@ -1,12 +1,15 @@
 {{- /* Refuses an install that would not work, or that would harm running pods. */}}
-{{- $v := .Values }}
-{{- if contains "k8s-rdma-shared-dev-plugin" $v.image.repository }}
-  {{- fail (printf "image.repository: %q is the original plugin's image, which this chart cannot run; set image.repository and image.tag to your copy of the image from \"make image\"" $v.image.repository) }}
+{{- /* toYaml gives nothing for such a value, so the templates would drop it and its neighbours without a word. */}}
+{{- if not (toYaml .Values) }}
+  {{- fail "a value has a control character, such as DEL; remove it" }}
 {{- end }}
-{{- if and (eq $v.mode "both") (eq (int $v.dra.port) (int $v.legacy.port)) }}
+{{- if contains "k8s-rdma-shared-dev-plugin" $.Values.image.repository }}
+  {{- fail (printf "image.repository: %q is the original plugin's image, which this chart cannot run; set image.repository and image.tag to your copy of the image from \"make image\"" $.Values.image.repository) }}
+{{- end }}
+{{- if and (eq $.Values.mode "both") (eq (int $.Values.dra.port) (int $.Values.legacy.port)) }}
   {{- fail "dra.port and legacy.port are the same, and both are on the host; change one" }}
 {{- end }}
-{{- if and (or (ne $v.mode "legacy") (include "rdma.legacyReadsNode" .)) (eq (include "rdma.serviceAccount" .) "default") }}
+{{- if and (or (ne $.Values.mode "legacy") (include "rdma.legacyReadsNode" .)) (eq (include "rdma.serviceAccount" .) "default") }}
   {{- fail "serviceAccount: the driver's rights must not go to the default service account; set serviceAccount.create or serviceAccount.name" }}
 {{- end }}
 {{- if and (include "rdma.hasPodLimits" .) (not (include "rdma.nriDir" .)) }}
@@ -14,7 +17,7 @@
 {{- end }}
 
 {{- /* Lookups find nothing under "helm template". */}}
-{{- if and (eq $v.mode "dra") (not (lookup "apps/v1" "DaemonSet" .Release.Namespace (include "rdma.draName" .))) }}
+{{- if and (eq $.Values.mode "dra") (not (lookup "apps/v1" "DaemonSet" .Release.Namespace (include "rdma.draName" .))) }}
   {{- $way := "Going straight to mode dra would leave new pods without devices until the DRA driver is up. Use mode both first, and then dra: see docs/migration.md" }}
   {{- range (lookup "apps/v1" "DaemonSet" .Release.Namespace "").items }}
     {{- if eq (dig "annotations" "meta.helm.sh/release-name" "" .metadata) $.Release.Name }}
