@@ -89,7 +89,7 @@ e2e: lab $(LAB_CHECK_IMAGE) ## all end-to-end tests; RUN=pattern picks some, and
 	$(SETUP) e2e
 	$(E2E) -timeout 180m -run '$(RUN)' -shuffle $(or $(SHUFFLE),off)
 
-bench: lab ## the figures of docs/performance.md; RUN=pattern picks some
+bench: lab ## the figures of docs/reference/performance.md; RUN=pattern picks some
 	go test -tags lab -timeout 60m -run '^$$' -bench '$(or $(RUN),.)' -benchtime 1x ./test/bench
 
 clean:

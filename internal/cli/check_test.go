@@ -136,7 +136,7 @@ func TestCheckOfAPool(t *testing.T) {
 		"quota":        {fleet{Admit: refuses("exceeded quota: q")}, "", 1, []string{"node-0 and 5 more mlx5_0,mlx5_1 untested a quota of the namespace default", "(exceeded quota: q)"}},
 		"Pod Security": {fleet{Admit: refuses(`violates PodSecurity "baseline:latest"`)}, " --host-network", 1, []string{"untested Pod Security forbids hostNetwork in the namespace default"}},
 		"no exec":      {fleet{Denied: []string{"create pods/exec"}}, "", 1, []string{"where you may not create pods/exec", "!Starting"}},
-		"no Job":       {fleet{Denied: []string{"cordon jobs"}}, "", 0, []string{"no Job owns the pods: you may not patch jobs.batch", "12 of 12"}},
+		"no Job":       {fleet{Denied: []string{"patch jobs"}}, "", 0, []string{"no Job owns the pods: you may not patch jobs.batch", "12 of 12"}},
 		"no TCP":       {fleet{Perftest: badPort(false, "[unreached] [status 137]")}, "", 1, []string{"node-2 mlx5_1 untested the pods cannot meet", "11 of 12"}},
 		"no memory":    {fleet{Perftest: badPort(true, "Couldn't allocate MR [status 1]")}, "", 1, []string{"node-2 mlx5_1 untested perftest could not run: Couldn't allocate MR"}},
 	} {

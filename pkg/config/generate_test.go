@@ -134,11 +134,11 @@ func rowsOf(keys []key) (rows [][]string) {
 }
 
 func TestGeneratedManual(t *testing.T) {
-	generated.Table(t, "docs/config.md", []string{"key", "default", "meaning"}, rowsOf(topKeys))
-	generated.Table(t, "docs/config.md", []string{"key of a pool", "default", "meaning"}, rowsOf(poolKeys))
+	generated.Table(t, "docs/reference/config.md", []string{"key", "default", "meaning"}, rowsOf(topKeys))
+	generated.Table(t, "docs/reference/config.md", []string{"key of a pool", "default", "meaning"}, rowsOf(poolKeys))
 	var rows [][]string
 	for _, k := range selectorDocs {
 		rows = append(rows, []string{code(string(k.name)), k.doc, k.accepted})
 	}
-	generated.Table(t, "docs/config.md", []string{"selector", "matches", "also accepted"}, rows)
+	generated.Table(t, "docs/reference/config.md", []string{"selector", "matches", "also accepted"}, rows)
 }

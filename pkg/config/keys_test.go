@@ -11,7 +11,7 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/api"
 )
 
-// "make generate" makes the chart's schema and the tables of docs/config.md from this file.
+// "make generate" makes the chart's schema and the tables of docs/reference/config.md from this file.
 
 // key describes a key of the config.
 type key struct {
@@ -38,7 +38,7 @@ type selectorDoc struct {
 var topKeys = []key{
 	{
 		name:  "periodicUpdateInterval",
-		doc:   "Seconds between the scans that back up the events. With 0, a pool [keeps the HCAs](#changes) that it had when the config was read.",
+		doc:   "Seconds between the scans that back up the events. With 0, a pool [keeps the HCAs](config-files.md#changes) that it had when the config was read.",
 		value: whole(60, 0, math.MaxInt64),
 	},
 	{
@@ -55,7 +55,7 @@ var poolKeys = []key{
 	},
 	{
 		name:  "resourceName",
-		doc:   "Several entries may have one name, [each for other nodes](fleet.md#one-name-for-each-group-of-nodes).",
+		doc:   "Several entries may have one name, [each for other nodes](../fleet.md#one-name-for-each-group-of-nodes).",
 		value: text(""),
 	},
 	{
@@ -82,7 +82,7 @@ var poolKeys = []key{
 	},
 	{
 		name:  "optional",
-		doc:   "Where no HCA matches, the pool is [not for that node](fleet.md#nodes-that-a-pool-is-not-for), and that is no fault.",
+		doc:   "Where no HCA matches, the pool is [not for that node](../fleet.md#nodes-that-a-pool-is-not-for), and that is no fault.",
 		value: flag(),
 	},
 	{
@@ -125,32 +125,32 @@ var poolKeys = []key{
 	{
 		name: memlockKey,
 		doc: "How much memory a container with a share may lock, and so register: `unlimited`, a quantity such as `4Gi`, " +
-			"or `inherit` for the runtime's limit. See [locked memory](jobs.md#locked-memory).",
+			"or `inherit` for the runtime's limit. See [locked memory](memlock.md).",
 		value: memlock(),
 	},
 	{
 		name:  podLimitsKey,
-		doc:   "`{handles: 16, objects: 5000}`: the most that [one pod may use](tenants.md#limit-what-one-pod-uses) on each HCA. Either may be left out.",
+		doc:   "`{handles: 16, objects: 5000}`: the most that [one pod may use](../tenants.md#limit-what-one-pod-uses) on each HCA. Either may be left out.",
 		value: podLimits(),
 	},
 	{
 		name:  sharesMaxKey,
-		doc:   "DRA, in the `capacity` layout: the most `shares` that [one request may ask for](tenants.md#cap-the-shares-of-one-claim).",
+		doc:   "DRA, in the `capacity` layout: the most `shares` that [one request may ask for](../tenants.md#cap-the-shares-of-one-claim).",
 		value: upperBound(maxShares),
 	},
 	{
 		name: networkKey,
-		doc: "`{type: macvlan, addresses: [{hosts: 192.168.0.0/21, pods: 198.18.0.0/15}]}`: a share brings [an interface and an address](network.md) " +
+		doc: "`{type: macvlan, addresses: [{hosts: 192.168.0.0/21, pods: 198.18.0.0/15}]}`: a share brings [an interface and an address](../network.md) " +
 			"on each RoCE HCA. `type` may be left out, or be `ipvlan`. `gidView: false` turns [the view of GIDs](network.md#a-job-uses-its-own-gids) off.",
 	},
 	{
 		name:  dscpKey,
-		doc:   "0 to 63: the class that the fabric keeps for RoCE, such as `26`. [Jobs send in it](jobs.md#settings-for-every-job).",
+		doc:   "0 to 63: the class that the fabric keeps for RoCE, such as `26`. [Jobs send in it](../jobs.md#settings-for-every-job).",
 		value: value{schema: whole(0, 0, maxDSCP).schema},
 	},
 	{
 		name:  envKey,
-		doc:   "`{NCCL_DEBUG: INFO}`: [variables for each container](jobs.md#settings-for-every-job) with a share. Not for secrets.",
+		doc:   "`{NCCL_DEBUG: INFO}`: [variables for each container](../jobs.md#settings-for-every-job) with a share. Not for secrets.",
 		value: variables(),
 	},
 }

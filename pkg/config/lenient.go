@@ -14,7 +14,7 @@ import (
 )
 
 // This file has all that the reader forgives in a file's syntax: its encoding and line ends, comments in JSON,
-// and tabs in YAML. docs/config.md promises these, and no more should be added.
+// and tabs in YAML. docs/reference/config-files.md promises these, and no more should be added.
 
 // maxMarks bounds the parser's memory, which is a few hundred bytes for each value.
 const maxMarks = 100_000

@@ -19,5 +19,5 @@ func TestGeneratedManual(t *testing.T) {
 		}
 		rows = append(rows, []string{"`" + reason + "`", mark(Event), mark(NotReady), kinds[reason].meaning})
 	}
-	generated.Table(t, "docs/monitoring.md", []string{"reason", "Event", "fails `/readyz`", "meaning"}, rows)
+	generated.Table(t, "docs/reference/problems.md", []string{"reason", "Event", "fails `/readyz`", "meaning"}, rows)
 }

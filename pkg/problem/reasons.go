@@ -15,7 +15,7 @@ const (
 	none Effect = 0
 )
 
-// The reasons. They are stable names. "make generate" copies this table into docs/monitoring.md.
+// The reasons. They are stable names. "make generate" copies this table into docs/reference/problems.md.
 var (
 	ConfigRejected = define("RDMAConfigRejected", Event, "The config file is broken. A running driver keeps the last good config.")
 	ConfigWarning  = define("RDMAConfigWarning", none, "A key is ignored, or a value can match no HCA.")

@@ -1,6 +1,6 @@
 //go:build lab
 
-// Package bench measures the figures of docs/performance.md. "make bench" runs it.
+// Package bench measures the figures of docs/reference/performance.md. "make bench" runs it.
 //
 // Each benchmark reports its own metrics, and fails if one is past its bound. It takes the two sides of a ratio
 // in turns, so that both see the same machine.

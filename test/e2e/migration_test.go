@@ -68,7 +68,7 @@ func TestMigration(t *testing.T) {
 	h.Equal(t, "the old pod after a rollback", before, c.containers("old"))
 }
 
-// docs/migration.md tells what this test finds.
+// docs/reference/legacy.md tells what this test finds.
 func TestWhatBecomesOfAnOldPod(t *testing.T) {
 	c := startOnTheOldChart(t)
 	c.install(values("migration", "mode=both")...)

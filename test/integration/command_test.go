@@ -78,11 +78,11 @@ func TestInspect(t *testing.T) {
 	}
 }
 
-func TestTheREADMEShowsWhatInspectPrints(t *testing.T) {
+func TestTheManualShowsWhatInspectPrints(t *testing.T) {
 	t.Parallel()
-	readme, err := os.ReadFile(checkout.Path("README.md"))
+	manual, err := os.ReadFile(checkout.Path("docs/reference/inspect.md"))
 	h.Must(t, err)
-	example := regexp.MustCompile("(?s)\\$ go run ./cmd/legacy-plugin (inspect .*?)\n(.*?)exit status 2\n```").FindStringSubmatch(string(readme))
+	example := regexp.MustCompile("(?s)\\$ go run ./cmd/legacy-plugin (inspect .*?)\n(.*?)exit status 2\n```").FindStringSubmatch(string(manual))
 	if example == nil {
 		t.Fatal("the README has no example")
 	}
@@ -127,7 +127,7 @@ func TestMetrics(t *testing.T) {
 
 func TestTheManualShowsTheNetworkThatTheLabRuns(t *testing.T) {
 	t.Parallel()
-	manual, err := os.ReadFile(checkout.Path("docs/network.md"))
+	manual, err := os.ReadFile(checkout.Path("docs/reference/network.md"))
 	h.Must(t, err)
 	network, err := os.ReadFile(checkout.Path("demo/multus/network.yaml"))
 	h.Must(t, err)

@@ -206,7 +206,7 @@ func TestInspectExplainsAFleet(t *testing.T) {
 		{fleetConfig, "--node-labels x=y,group=b", []string{"Pool rdma/fabric: 5 shares, access verbs, healthy\n  as defined for nodes with group=b\n  + mlx5_2\n", "No problems."}},
 		{fleetConfig, "--node-labels=", []string{"Pool rdma/fabric: not for this node: nodeSelector wants group=a (found no such label)", "Pool rdma/efa: not for this node", "No problems."}},
 		{fleetConfig, "", []string{"Pool rdma/fabric: depends on the node's labels", "give inspect --node-labels"}},
-		{fleetConfig, "--node-name n --kubeconfig " + server.Kubeconfig, []string{"  + mlx5_0\n", "  - mlx5_1: it is cordoned by the Node's annotation"}},
+		{fleetConfig, "--node-name " + h.NodeName + " --kubeconfig " + server.Kubeconfig, []string{"  + mlx5_0\n", "  - mlx5_1: it is cordoned by the Node's annotation"}},
 		{"mode: legacy", "", []string{"Pool rdma/hca: 63 shares", "mlx5_8 is an NVSwitch management function.", "  - mlx5_8: it is an NVSwitch management function, which reaches no other host"}},
 		{"configList: [{resourceName: a, rdmaHcaMax: 1, devices: [ib0, ib1, ib12], exclude: {ifNames: ib1}}]", "",
 			[]string{"  - mlx5_1: exclude.ifNames has ib1\n", `  ? ifNames: "ib12" matches nothing on this node`}},

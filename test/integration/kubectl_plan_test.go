@@ -126,14 +126,16 @@ func TestKubectlPlanOfPools(t *testing.T) {
 	f.foresees(planValues("", plannedIB, plannedRails), 0, "as they are: 3", "!POOL")
 	f.foresees(ibWith("devices: [ib1]"), 2, "rdma/ib gpu-1, gpu-2 members loses mlx5_0", "rdma/ib small-1 empty ifNames wants ib1",
 		"team-a/whole small-1 rdma/ib its pool has no HCA left", "!team-a/old", "!team-a/rail", "as they are: 0")
-	f.foresees(ibWith("minActiveHCAs: 2"), 2, "rdma/ib small-1 unhealthy minActiveHCAs is 2", "!COULD NOT", "as they are: 2")
+	f.foresees(ibWith("minActiveHCAs: 2"), 2, "rdma/ib small-1 unhealthy minActiveHCAs is 2", "!COULD NOT", "!gpu-2 unhealthy")
 	f.foresees(ibWith("maxFlaps: 1, requireActive: all"), 2, "rdma/ib gpu-1, gpu-2 unhealthy", "past maxFlaps", "gpu-1, gpu-2, small-1 settings maxFlaps from none to 1")
 	f.foresees(ibWith("nodeSelector: {group: gpu}"), 2, `rdma/ib small-1 goes nodeSelector wants group=gpu (found "small")`, "team-a/old small-1 rdma/ib its pool goes")
 	f.foresees(ibWith("access: mad, perHCA: true"), 0, "settings access from verbs to mad: containers gain umad", "settings perHCA from false to true", "!COULD NOT")
 	f.foresees(ibWith("dscp: 26, env: {A: b}"), 0, `settings dscp from none to 26; A from none to "b"; MC_IB_TC from none to "106"`)
 	f.foresees(ibWith("devices: [ib0, ib1], colour: red"), 0, `warning configList[0]: the key "colour" is unknown`, "!/dev/stdin")
 	f.foresees(ibWith("access: all, memlock: much"), 1, "Helm would refuse the values", "configList/0/access", "!goes", "as they are: 0")
-	f.foresees(ibWith(`selectors: {pciAddresses: [near]}`), 1, "the driver would refuse the config: configList[0].selectors.pciAddresses", "!goes", "as they are: 0")
+	// The chart's schema does not look into a string.
+	f.foresees("config: '{configList: [{resourceName: ib, access: all, memlock: much}]}'", 1,
+		"the driver would refuse the config: configList[0].access", "configList[0].memlock", "!goes", "as they are: 0")
 	f.foresees(planValues("", plannedIB, "{resourceName: rails, rdmaHcaMax: 2, perHCA: true, devices: [ib0]}"), 2, "team-a/rail gpu-1 rdma/rails its pool loses mlx5_1")
 	f.foresees(planValues("", plannedIB, "{resourceName: rails, rdmaHcaMax: 2}"), 2, "team-a/rail gpu-1 rdma/rails it has claimed single HCAs")
 	f.foresees(planValues("dra: {layout: slots}", plannedIB, plannedRails), 2, "rdma/rails gpu-1, gpu-2, small-1 empty is left out")
@@ -154,7 +156,6 @@ func TestKubectlPlanOfRanges(t *testing.T) {
 	}
 	f := newPlannedFleet(t, "dra")
 	f.hosts["small-1"] = hostWithParents(t)
-	f.hosts["small-1"].ShowMounts()
 	f.objects = append(f.objects, "{apiVersion: networking.k8s.io/v1, kind: ServiceCIDR, metadata: {name: kubernetes}, spec: {cidrs: [10.96.0.0/12]}}")
 	for i, object := range f.objects {
 		f.objects[i] = strings.Replace(object, "group: small}}", "group: small}}, spec: {podCIDRs: [10.244.0.0/24]}", 1)

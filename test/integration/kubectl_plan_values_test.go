@@ -79,8 +79,9 @@ func TestKubectlPlanTakesValuesAsHelmDoes(t *testing.T) {
 func TestKubectlPlanOfANetworkWithoutItsHook(t *testing.T) {
 	t.Parallel()
 	f := newPlannedFleet(t, "dra")
-	// This host does not show its mounts, so nothing says that the hook could run.
 	f.hosts["small-1"] = hostWithParents(t)
+	// Without the mount table, nothing says that the hook could run.
+	f.hosts["small-1"].Delete("/proc/1")
 	const pool = "{resourceName: ib, rdmaHcaMax: 8, network: {addresses: [{hosts: 192.168.0.0/21, pods: 198.18.0.0/15}]}}"
 	f.foresees(planValues("", pool, plannedRails), 2, "rdma/ib small-1 empty its network needs the hook", "mount table cannot be read",
 		"team-a/whole small-1 rdma/ib its pool's network needs the hook")

@@ -26,7 +26,7 @@ func goList(t *testing.T, args ...string) string {
 	return stdout
 }
 
-// docs/architecture.md shows these floors.
+// docs/reference/architecture.md shows these floors.
 func TestImportsGoDownTheFloors(t *testing.T) {
 	t.Parallel()
 	const (

@@ -3,7 +3,7 @@
 # both: for moving over, and for "limits" pods beside claims before 1.36. Each side counts its shares apart.
 mode: dra
 
-# The pools: see docs/config.md. Write keys in their documented case, and put IDs in quotes.
+# The pools: see docs/reference/config.md. Write keys in their documented case, and put IDs in quotes.
 # A string that holds the JSON works too, as from --set-file config=config.json.
 # An edit reaches the running pods, within about a minute, without restarting them.
 config:
@@ -58,7 +58,7 @@ cdi:
   hookDir: ""
 
 nri:
-  # The runtime's Node Resource Interface sets podLimits, and the memlock that the hook cannot: see docs/jobs.md.
+  # The runtime's Node Resource Interface sets podLimits, and the memlock that the hook cannot: see docs/reference/memlock.md.
   enabled: true
   dir: /var/run/nri # where the runtime has nri.sock
 

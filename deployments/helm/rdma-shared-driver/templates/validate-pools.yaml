@@ -6,7 +6,7 @@ Helm renders files in reverse order of their names, so this runs before any othe
 
 {{- /* Refuses a .map that is none, or that has one of the keys .known in another letter case. */}}
 {{- define "rdma.checkKeys" }}
-{{- if not (kindIs "map" .map) }}{{ fail (printf "%s: %.80s must be a map; see docs/config.md" .path (toJson .map)) }}{{ end }}
+{{- if not (kindIs "map" .map) }}{{ fail (printf "%s: %.80s must be a map; see docs/reference/config.md" .path (toJson .map)) }}{{ end }}
 {{- range $key, $_ := .map }}
   {{- range $.known }}
     {{- if and (ne . $key) (eq (lower .) (lower $key | trim)) }}{{ fail (printf "%s: write the key %q as %q" $.path $key .) }}{{ end }}
