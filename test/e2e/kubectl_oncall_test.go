@@ -108,7 +108,7 @@ func drainOneHCA(c cluster) {
 
 // planAndUpgrade goes on with the pods that the drain has left.
 func planAndUpgrade(c cluster) {
-	c.rdmaExits(1, "plan -f "+c.onCallValues("both", "{resourceName: pair, rdmaHcaMax: 9, selector: {ifNames: [ib0]}}"), "the driver would refuse the config")
+	c.rdmaExits(1, "plan -f "+c.onCallValues("both", "{resourceName: pair, rdmaHcaMax: 9, selector: {ifNames: [ib0]}}"), `Helm would refuse the values: config.configList[0]: the key "selector" is unknown`)
 
 	edited := c.onCallValues("both", strings.Replace(onCallPair, "pair", "renamed", 1), onCallRails, strings.Replace(onCallThird, "ib2", "ib9", 1))
 	out := c.rdmaExits(2, "plan -f "+edited, "rdma/pair localhost goes", "rdma/renamed localhost appears 9 shares of rxe0, rxe1", "rdma/third localhost empty",

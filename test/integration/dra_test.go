@@ -250,8 +250,10 @@ func TestPlaceholdersFollowADevicePlugin(t *testing.T) {
 func TestLongNamesFit(t *testing.T) {
 	t.Parallel()
 	name := "A." + strings.Repeat("b_", 30) + "Z"
+	node := strings.Repeat("n", 253)
 	d := startDRA(t, fakehost.IB(t, 1), fakeapi.Options{}, fmt.Sprintf("configList: [{resourceName: %s, rdmaHcaMax: 1}, {resourcePrefix: %s, resourceName: x, rdmaHcaMax: 1}]",
-		name, strings.Repeat("p", 65)), "--node-name", strings.Repeat("n", 253))
+		name, strings.Repeat("p", 65)), "--node-name", node)
+	d.api.AddManifests("{apiVersion: v1, kind: Node, metadata: {uid: long, name: " + node + "}}")
 	d.waitForDevices(name, 1)
 	d.WaitForLog("shorten resourcePrefix")
 	if slices.ContainsFunc(d.api.Slices(), func(s *resourceapi.ResourceSlice) bool { return len(s.Spec.Pool.Name) > 253 }) {

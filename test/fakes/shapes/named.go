@@ -14,7 +14,7 @@ type (
 )
 
 // RoCE returns an HCA on Ethernet.
-func RoCE(name, pci string, netdevs ...string) hca {
+func RoCE(name, pci string, netdevs ...string) fakehost.HCA {
 	return hca{Name: name, Function: function{PCI: pci}, LinkLayer: "Ethernet", Netdevs: netdevs, NoIssm: true}
 }
 
