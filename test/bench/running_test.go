@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakekubelet"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakeruntime"
@@ -47,9 +49,21 @@ func (d driver) cpu(b *testing.B) (total time.Duration) {
 	return total
 }
 
+// evict takes a program out of the page cache. A fault maps all the cached pages around it, so a file that was
+// written or read as a whole just before would add up to 8 MiB of unused code to a process's resident memory.
+func evict(b *testing.B, program string) {
+	file, err := os.Open(program)
+	h.Must(b, err)
+	defer file.Close()
+	h.Must(b, file.Sync())
+	h.Must(b, unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
+}
+
 // Each change is a port that goes down or up, and a SIGHUP so as not to wait for the poll.
 func BenchmarkMemory(b *testing.B) {
 	b.Setenv("GOMAXPROCS", "2") // As in the image.
+	evict(b, legacyBinary)
+	evict(b, draBinary)
 	forBoth(b, func(b *testing.B, d driver) {
 		bound := map[string]float64{"legacy": 30, "dra": 42}[d.plugin]
 		// The kernel pages code in only when it is used, so the driver first does its usual work.
