@@ -9,9 +9,10 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/test/lab"
 )
 
-// whyUnready returns the DRA driver's answer to /readyz, which wget would not show.
+// whyUnready returns the DRA driver's answer to /readyz. Only its socket gives the cause, and "kubectl exec" needs a Node.
 func (c cluster) whyUnready() (string, error) {
-	return c.Guest(`printf 'GET /readyz HTTP/1.0\r\n\r\n' >/tmp/request; (cat /tmp/request; sleep 2) | nc 127.0.0.1 9410`)
+	return c.Guest(`root=/proc/$(pidof kubelet-plugin)/root
+		$root/bin/rdma-probe --socket $root/run/rdma-shared-driver/probe.sock /readyz 2>&1 && echo "is ready"; true`)
 }
 
 func TestANodeThatIsMadeAgain(t *testing.T) {
@@ -29,7 +30,7 @@ func TestANodeThatIsMadeAgain(t *testing.T) {
 	c.waitForKubectl(lab.Node, "get", "nodes")
 
 	c.waitForKubectl("<"+string(c.node().UID)+">", "get", "resourceslices", "-o", "jsonpath=<{.items[*].metadata.ownerReferences[*].uid}>")
-	c.waitFor("200 OK", c.whyUnready)
+	c.waitFor("is ready", c.whyUnready)
 	h.Equal(t, "the driver's container", driver, c.driverStatus("containerID"))
 	h.Contains(t, c.guest("ls /var/lib/kubelet/plugins_registry"), "rdma-shared-")
 	c.waitForKubectl("RDMANodeMissing", "get", "events")
