@@ -127,7 +127,7 @@ func (o *drainOptions) askHost(ctx context.Context, view *cluster.View) (*cluste
 	}
 	host, err := o.client.Host(ctx, view, drivers)
 	if host == nil || err != nil {
-		return nil, cmp.Or(err, errMayNotAsk)
+		return nil, cmp.Or(err, cluster.ErrMayNotAsk)
 	}
 	return host, o.checkHCAs(host.Report)
 }
@@ -138,7 +138,7 @@ func (o *drainOptions) awaitCordon(ctx context.Context, d cluster.Driver, hcas [
 	err = wait.PollUntilContextTimeout(ctx, time.Second, cordonTimeout, false, func(context.Context) (bool, error) {
 		r, err := o.client.Report(ctx, d)
 		if r == nil {
-			return false, cmp.Or(err, errMayNotAsk)
+			return false, cmp.Or(err, cluster.ErrMayNotAsk)
 		}
 		if view, err = o.readHolders(ctx); err != nil {
 			return false, err

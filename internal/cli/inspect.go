@@ -17,8 +17,6 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/cluster"
 )
 
-var errMayNotAsk = errors.New("the driver cannot be asked with your rights")
-
 type inspectOptions struct {
 	common
 	plugin string
@@ -54,7 +52,7 @@ func (o *inspectOptions) Run(ctx context.Context) error {
 	node := nodeName(o.args[0])
 	drivers, allowed, err := o.client.Drivers(ctx, node)
 	if !allowed {
-		return cmp.Or(err, errMayNotAsk)
+		return cmp.Or(err, cluster.ErrMayNotAsk)
 	}
 	drivers = slices.DeleteFunc(drivers, func(d cluster.Driver) bool { return o.plugin != "" && d.Plugin() != o.plugin })
 	if len(drivers) == 0 {
@@ -72,7 +70,7 @@ func (o *inspectOptions) Run(ctx context.Context) error {
 	}
 	text, allowed, err := o.client.Ask(ctx, drivers[0], route)
 	if !allowed {
-		return cmp.Or(err, errMayNotAsk)
+		return cmp.Or(err, cluster.ErrMayNotAsk)
 	}
 	if o.forPrograms() {
 		return printObject(&o.common, json.RawMessage(text))

@@ -52,6 +52,7 @@ func NewCmdRDMA(version string, streams genericiooptions.IOStreams) *cobra.Comma
 		NewCmdUncordon(f, streams),
 		NewCmdDrain(f, streams),
 		NewCmdPlan(f, streams),
+		NewCmdAddresses(f, streams),
 	)
 	return root
 }

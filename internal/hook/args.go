@@ -45,7 +45,7 @@ func Args(t hooktask.Task) []string {
 		add(memlockFlag, strconv.FormatUint(t.Memlock, 10))
 	}
 	for _, other := range t.OtherRanges {
-		add(rangeFlag, other.Hosts.String()+","+other.Pods.String())
+		add(rangeFlag, formatRange(other))
 	}
 	for _, network := range t.Avoid {
 		add(avoidFlag, network.String())
@@ -58,7 +58,9 @@ func Args(t hooktask.Task) []string {
 		add(typeFlag, rail.Type)
 		add(addressFlag, rail.Address.String())
 		add(hostsFlag, rail.Hosts.String())
-		add(podsFlag, rail.Pods.String())
+		if !rail.IsIPv6() {
+			add(podsFlag, rail.Pods.String())
+		}
 		for _, hca := range rail.HCAs {
 			add(hcaFlag, hca)
 		}
@@ -95,6 +97,13 @@ func Parse(args []string) (task hooktask.Task) {
 		}
 	}
 	return task
+}
+
+func formatRange(r blocks.Range) string {
+	if r.IsIPv6() {
+		return r.Hosts.String()
+	}
+	return r.Hosts.String() + "," + r.Pods.String()
 }
 
 func parseRange(value string) (r blocks.Range) {

@@ -37,7 +37,7 @@ func (f Failure) Explain() (cause, remedy string) {
 	case ParentDown:
 		return "the parent netdev is down, or has no carrier", "set it up, and check its cable"
 	case RouteCovers:
-		return "a route over the rail would cut the pod off from Services or another network", "give the pool's network a pods that nothing else uses"
+		return "a route over the rail would cut the pod off from Services or another network", "give the pool's network a pods that nothing else uses, or on IPv6 a hosts that holds only the rails"
 	default:
 		return "", ""
 	}

@@ -34,6 +34,7 @@ func (r *Report) writeFacts(out io.Writer) {
 	}
 	for i := range r.HCAs {
 		r.HCAs[i].writeLimitedPorts(out)
+		r.HCAs[i].writeTrafficClasses(out)
 	}
 	switch {
 	case r.NvidiaPeermem == nil:
@@ -82,5 +83,13 @@ func (h *HCA) writeLimitedPorts(out io.Writer) {
 		}
 		fmt.Fprintf(out, "Port %d of %s is a limited member with its key at index 0, %s, and two such ports cannot talk. Its full keys: %s.\n",
 			port.Number, h.Name, port.DefaultPKey, wording.List(full))
+	}
+}
+
+func (h *HCA) writeTrafficClasses(out io.Writer) {
+	for _, port := range h.Ports {
+		if class := port.TrafficClass; class != nil {
+			fmt.Fprintf(out, "Port %d of %s sends all RoCE in the traffic class %d, which is DSCP %d, whatever a job asks for.\n", port.Number, h.Name, *class, *class/4)
+		}
 	}
 }

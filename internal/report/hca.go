@@ -3,6 +3,7 @@ package report
 import (
 	"io/fs"
 	"net/netip"
+	"slices"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 )
@@ -24,9 +25,16 @@ type HCA struct {
 	VerbsABI         string       `json:"verbsABI,omitempty"`
 	PCIe             []PCIeLink   `json:"pcie,omitempty"`
 	FullPKeys        []PKey       `json:"fullPKeys,omitempty"`
+	DownBondLinks    []BondLink   `json:"downBondLinks,omitempty"`
 }
 
-// Address is an IPv4 address of a RoCE HCA's netdev.
+// BondLink is a netdev that is a member of a bond.
+type BondLink struct {
+	Bond string `json:"bond"`
+	Link string `json:"link"`
+}
+
+// Address is an address of a RoCE HCA's netdev.
 type Address struct {
 	Netdev string       `json:"netdev"`
 	Prefix netip.Prefix `json:"prefix"`
@@ -53,16 +61,17 @@ type Netdev struct {
 
 // Port is a port of an HCA.
 type Port struct {
-	Number      int    `json:"number"`
-	State       string `json:"state"`
-	PhysState   string `json:"physState"`
-	LinkLayer   string `json:"linkLayer"`
-	Rate        string `json:"rate"`
-	GIDs        int    `json:"gids"`
-	OnlyRoCEv2  bool   `json:"onlyRoCEv2,omitempty"`
-	NoGID       bool   `json:"noGID,omitempty"`
-	DefaultPKey string `json:"defaultPKey,omitempty"`
-	Flaps       int    `json:"flaps,omitempty"`
+	Number       int    `json:"number"`
+	State        string `json:"state"`
+	PhysState    string `json:"physState"`
+	LinkLayer    string `json:"linkLayer"`
+	Rate         string `json:"rate"`
+	GIDs         int    `json:"gids"`
+	OnlyRoCEv2   bool   `json:"onlyRoCEv2,omitempty"`
+	NoGID        bool   `json:"noGID,omitempty"`
+	DefaultPKey  string `json:"defaultPKey,omitempty"`
+	Flaps        int    `json:"flaps,omitempty"`
+	TrafficClass *int   `json:"trafficClass,omitempty"`
 }
 
 // PCIeLink is one link on the way from an HCA to the processor.
@@ -90,6 +99,11 @@ type DeviceNode struct {
 	Mode   fs.FileMode `json:"mode"`
 	UID    uint32      `json:"uid"`
 	GID    uint32      `json:"gid"`
+}
+
+// IsRoCE is as host.HCA has it.
+func (h *HCA) IsRoCE() bool {
+	return slices.ContainsFunc(h.Ports, func(port Port) bool { return port.LinkLayer == "Ethernet" && port.GIDs != 1 })
 }
 
 // netdevNames leaves out representors, which carry no RDMA traffic of this HCA.

@@ -40,10 +40,12 @@ type Pool struct {
 	Name string `json:"name"`
 	// NodeSelector tells which of the entries with this name applies, as a=b,c=d.
 	NodeSelector string `json:"nodeSelector,omitempty"`
+	// RdmaHcaMax is that of the config, whatever the pool offers now.
+	RdmaHcaMax int `json:"rdmaHcaMax,omitempty"`
 	Offer
 	api.Settings
 	Network *Network `json:"network,omitempty"`
-	// Env has all variables that a share gives, also those of dscp.
+	// Env has all variables that a share gives, also those of dscp and of an IPv6 network.
 	Env         map[string]string `json:"env,omitempty"`
 	Healthy     bool              `json:"healthy"`
 	Empty       string            `json:"empty"`
@@ -67,14 +69,15 @@ type Network struct {
 // Range is an entry of a network's addresses.
 type Range struct {
 	Hosts netip.Prefix `json:"hosts"`
-	Pods  netip.Prefix `json:"pods"`
+	// Pods is absent for IPv6.
+	Pods netip.Prefix `json:"pods,omitzero"`
 }
 
 // Rail is where pods get their interfaces on one HCA.
 type Rail struct {
 	HCA    string `json:"hca"`
 	Parent string `json:"parent"`
-	// Address is the parent's, and Block has the addresses that it stands for.
+	// Address is the parent's, and Block has the addresses that its pods take.
 	Address string `json:"address"`
 	Block   string `json:"block"`
 }

@@ -16,8 +16,11 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/pkg/blocks"
 )
 
-// firstOrdinary is the lowest address that the kernel looks up in its tables. It takes 0.0.0.0 for loopback.
-var firstOrdinary = netip.MustParseAddr("1.0.0.0")
+// These are the lowest addresses that the kernel looks up in its tables. It takes 0.0.0.0 and :: for loopback.
+var (
+	firstIPv4 = netip.MustParseAddr("1.0.0.0")
+	firstIPv6 = netip.MustParseAddr("100::")
+)
 
 // Rail is a netdev of the node, and the address that the node sends from on it.
 type Rail struct {
@@ -36,7 +39,7 @@ func (r Rail) Routes(wanted func(netip.Prefix) bool, mostOthers int) ([]blocks.R
 	if err != nil {
 		return nil, fmt.Errorf("list the node's routes: %w", err)
 	}
-	rules, err := netlist.RetryInterrupted(func() ([]netlink.Rule, error) { return r.Node.RuleList(netlink.FAMILY_V4) })
+	rules, err := netlist.RetryInterrupted(func() ([]netlink.Rule, error) { return r.Node.RuleList(Family(r.Source)) })
 	if err != nil {
 		return nil, fmt.Errorf("list the node's routing rules: %w", err)
 	}
@@ -72,11 +75,14 @@ func (r Rail) destinations(wanted func(netip.Prefix) bool, mostOthers int) ([]ne
 	var kept, others []netip.Prefix
 	// The library's own filter on the netdev would drop the routes with several next hops.
 	filter := &netlink.Route{LinkIndex: r.Link, Table: unix.RT_TABLE_UNSPEC, Type: unix.RTN_UNICAST}
-	err := r.Node.RouteListFilteredIter(netlink.FAMILY_V4, filter, netlink.RT_FILTER_TABLE, func(route netlink.Route) bool {
+	err := r.Node.RouteListFilteredIter(Family(r.Source), filter, netlink.RT_FILTER_TABLE, func(route netlink.Route) bool {
 		to := Prefix(route.Dst)
-		if wanted(to) {
+		switch {
+		case to.Addr().Is6() && (to.Addr().IsLinkLocalUnicast() || to.Addr().IsMulticast()):
+			// Every interface gets these by itself.
+		case wanted(to):
 			kept = append(kept, to)
-		} else if len(others) <= mostOthers {
+		case len(others) <= mostOthers:
 			others = append(others, to)
 		}
 		return true
@@ -90,8 +96,11 @@ func (r Rail) destinations(wanted func(netip.Prefix) bool, mostOthers int) ([]ne
 // routeTo returns the route to those addresses of a destination that have no narrower one, or the zero Route.
 func (r Rail) routeTo(to netip.Prefix) (blocks.Route, error) {
 	first := to.Addr()
-	if first.Less(firstOrdinary) {
-		first = firstOrdinary
+	switch {
+	case first.Is4() && first.Less(firstIPv4):
+		first = firstIPv4
+	case first.Is6() && first.Less(firstIPv6):
+		first = firstIPv6
 	}
 	route, err := r.routeFrom(first, to)
 	if err != nil || route.To.IsValid() || to.IsSingleIP() {
@@ -117,31 +126,6 @@ func (r Rail) routeFrom(address netip.Addr, to netip.Prefix) (blocks.Route, erro
 	return blocks.Route{}, nil
 }
 
-// lookUp asks as the kernel's RDMA code does, with the source and the netdev. It returns the zero Route if there is none.
-func (r Rail) lookUp(address netip.Addr) (route blocks.Route, isUnicast bool, err error) {
-	options := &netlink.RouteGetOptions{SrcAddr: r.Source.AsSlice(), OifIndex: r.Link, FIBMatch: true}
-	found, err := r.Node.RouteGetWithOptions(address.AsSlice(), options)
-	if meansNoRoute(err) {
-		return blocks.Route{}, false, nil
-	}
-	if err != nil {
-		return blocks.Route{}, false, err
-	}
-	match := found[0]
-	gateway := match.Gw
-	if i := slices.IndexFunc(match.MultiPath, func(hop *netlink.NexthopInfo) bool { return hop.LinkIndex == r.Link }); i >= 0 {
-		gateway = match.MultiPath[i].Gw
-	}
-	route.To = Prefix(match.Dst)
-	route.Gateway, _ = netip.AddrFromSlice(gateway.To4())
-	return route, match.Type == unix.RTN_UNICAST, nil
-}
-
-// meansNoRoute knows the kernel's answers for a destination with no route, and with one that refuses or drops packets.
-func meansNoRoute(err error) bool {
-	return slices.Contains([]error{unix.EHOSTUNREACH, unix.ENETUNREACH, unix.EACCES, unix.EINVAL}, err)
-}
-
 // Prefix converts from the netlink library's type.
 func Prefix(network *net.IPNet) netip.Prefix {
 	address, _ := netip.AddrFromSlice(network.IP)
@@ -152,4 +136,12 @@ func Prefix(network *net.IPNet) netip.Prefix {
 // IPNet converts to the netlink library's type.
 func IPNet(prefix netip.Prefix) *net.IPNet {
 	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
+}
+
+// Family returns that of an address, as the netlink library calls it.
+func Family(address netip.Addr) int {
+	if address.Is6() {
+		return netlink.FAMILY_V6
+	}
+	return netlink.FAMILY_V4
 }

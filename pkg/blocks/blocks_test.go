@@ -121,3 +121,44 @@ func TestAPodReachesOtherPodsAsItsNodeReachesTheirs(t *testing.T) {
 		}
 	}
 }
+
+func TestAnIPv6PodLiesInItsNodesSubnetAndGoesItsWay(t *testing.T) {
+	random := rand.New(rand.NewPCG(5, 6))
+	r := Range{Hosts: prefix("fd00::/16")}
+	anyNode := func() netip.Addr {
+		return netip.MustParseAddr(fmt.Sprintf("fd00:%x:%x:%x::7", random.IntN(8), random.IntN(32), random.IntN(32)))
+	}
+	for range 8000 {
+		node := netip.PrefixFrom(anyNode(), 56+random.IntN(9))
+		pod := WithInterfaceID(r.Block(node.Addr()), random.Uint64())
+		if own := r.PodAddress(pod, node); own.Masked() != node.Masked() || !r.Block(node.Addr()).Contains(pod) || Last(own).Less(pod) {
+			t.Fatalf("a pod of %s gets %s", node, own)
+		}
+		ofNode := []Route{{To: node.Masked()}}
+		for gateway := range random.Uint64N(6) {
+			ofNode = append(ofNode, Route{netip.PrefixFrom(anyNode(), random.IntN(56)).Masked(), WithInterfaceID(prefix("fe80::/64"), gateway)})
+		}
+		ofPod := r.FabricRoutes(node, ofNode, []Range{r})
+		for _, route := range ofPod {
+			if !within(route.To, r.Hosts) {
+				t.Fatalf("%s with %v: a pod has a route to %s", node, ofNode, route.To)
+			}
+		}
+		other := anyNode()
+		want := narrowest(ofNode, other)
+		got := narrowest(ofPod, WithInterfaceID(r.Block(other), random.Uint64()))
+		if got.To.IsValid() != want.To.IsValid() || got.Gateway != want.Gateway {
+			t.Fatalf("%s with %v reaches %s by %v, and its pods reach the other's by %v", node, ofNode, other, want, got)
+		}
+	}
+}
+
+func TestAPointToPointRailLosesNoAddress(t *testing.T) {
+	r := Range{Hosts: prefix("10.2.0.0/24"), Pods: prefix("10.3.0.0/20")}
+	for _, node := range []netip.Prefix{prefix("10.2.0.0/31"), prefix("10.2.0.1/31"), prefix("10.2.0.9/32")} {
+		pod := r.Block(node.Addr()).Addr()
+		if reserved := r.Reserved(node, nil); len(reserved) > 0 || r.PodAddress(pod, node) != Single(pod) {
+			t.Errorf("%s reserves %v, and a pod gets %s", node, reserved, r.PodAddress(pod, node))
+		}
+	}
+}

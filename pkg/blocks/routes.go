@@ -8,7 +8,7 @@ import (
 // Route is a route over one rail.
 type Route struct {
 	To netip.Prefix
-	// Gateway is the zero Addr for neighbours.
+	// Gateway is the zero Addr for neighbours. That of an IPv4 route can be IPv6, as with BGP unnumbered.
 	Gateway netip.Addr
 }
 
@@ -48,10 +48,10 @@ func narrower(a, b netip.Prefix) netip.Prefix {
 	return b
 }
 
-// Reserved returns the addresses of a node's block that no pod can have: the gateways of the node's routes, and the
+// Reserved returns the addresses of a node's IPv4 block that no pod can have: the gateways of the node's routes, and the
 // first and the last address of the pods' subnet, unless that has no others.
 func (r Range) Reserved(node netip.Prefix, ofNode []Route) (reserved []netip.Addr) {
-	if subnet := r.Subnet(node); subnet.Bits() < 31 {
+	if subnet := r.Subnet(node); subnet.Bits() < 31 && !IsPointToPoint(node) {
 		reserved = append(reserved, subnet.Addr(), Last(subnet))
 	}
 	for _, route := range ofNode {

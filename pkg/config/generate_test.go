@@ -39,11 +39,12 @@ func objectOf(keys []key) schema {
 
 // networkSchema also allows one entry in place of the list of addresses, as the driver does.
 func networkSchema() schema {
-	ipv4Range := schema{Type: []string{"string"}, Pattern: `^\s*(\d{1,3}\.){3}\d{1,3}/\d{1,2}\s*$`}
+	// The chart's templates hold the families against each other, where they can say what to do.
+	anyRange := schema{Type: []string{"string"}, Pattern: `^\s*((\d{1,3}\.){3}\d{1,3}/\d{1,2}|[0-9A-Fa-f]*:[0-9A-Fa-f:]*/\d{1,3})\s*$`}
 	entry := schema{
 		Type:       []string{"object"},
-		Properties: map[string]schema{hostsKey: ipv4Range, podsKey: ipv4Range},
-		Required:   []string{hostsKey, podsKey},
+		Properties: map[string]schema{hostsKey: anyRange, podsKey: anyRange},
+		Required:   []string{hostsKey},
 		Keys:       &schema{Enum: []string{hostsKey, podsKey}},
 	}
 	addresses := entry

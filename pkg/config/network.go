@@ -10,24 +10,17 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/pkg/blocks"
 )
 
+// MaxRanges bounds the different entries of a whole config, since each is compared with all others.
+const MaxRanges = 1024
+
 const (
 	typeKey      = "type"
 	addressesKey = "addresses"
 	gidViewKey   = "gidView"
 	hostsKey     = "hosts"
 	podsKey      = "pods"
-	// maxRanges bounds the different entries of a whole config, since each is compared with all others.
-	maxRanges    = 1024
 	rangeExample = "{hosts: 192.168.0.0/21, pods: 198.18.0.0/15}"
 )
-
-// reserved are the IPv4 ranges that no interface of a pod can use: this network, loopback, link-local, and multicast and above.
-var reserved = []netip.Prefix{
-	netip.MustParsePrefix("0.0.0.0/8"),
-	netip.MustParsePrefix("127.0.0.0/8"),
-	netip.MustParsePrefix("169.254.0.0/16"),
-	netip.MustParsePrefix("224.0.0.0/3"),
-}
 
 // placedRange is an entry of addresses, and where it first stands.
 type placedRange struct {
@@ -52,7 +45,8 @@ func (r *reader) network(f field, shares int) *api.Network {
 	}
 	for _, item := range items {
 		entry, ok := r.addressRange(item)
-		if ok && r.fits(item, entry, shares) && r.liesApart(item, entry) && !slices.Contains(network.Addresses, entry) {
+		ok = ok && r.hasFamilyOf(network, item, entry) && r.fits(item, entry, shares) && r.liesApart(item, entry)
+		if ok && !slices.Contains(network.Addresses, entry) {
 			network.Addresses = append(network.Addresses, entry)
 		}
 	}
@@ -64,17 +58,55 @@ func (r *reader) addressRange(item field) (entry api.AddressRange, ok bool) {
 	if values == nil {
 		return entry, false
 	}
-	if !values[hostsKey].present() || !values[podsKey].present() {
-		r.fail(item, "an entry needs both hosts and pods", "write it as "+rangeExample)
+	if !values[hostsKey].present() {
+		r.fail(item, "an entry needs hosts", "write it as "+rangeExample+`, or for IPv6 as {hosts: "fd00::/16"}`)
 		return entry, false
 	}
 	entry.Hosts = r.prefix(values[hostsKey])
+	if entry.Hosts.Addr().Is6() {
+		return entry, r.suitsIPv6(values[hostsKey], values[podsKey], entry.Hosts)
+	}
+	if !values[podsKey].present() {
+		if entry.Hosts.IsValid() {
+			r.fail(item, "an IPv4 entry needs both hosts and pods", "write it as "+rangeExample+`; "kubectl rdma addresses POOL --suggest RANGE" works the entries out`)
+		}
+		return entry, false
+	}
 	entry.Pods = r.prefix(values[podsKey])
-	if i := slices.IndexFunc(reserved, entry.Pods.Overlaps); i >= 0 {
-		r.fail(values[podsKey], fmt.Sprintf("%s overlaps %s, which is reserved", entry.Pods, reserved[i]), "use a free range, such as 198.18.0.0/15")
+	if entry.Pods.Addr().Is6() && entry.Hosts.IsValid() {
+		r.fail(values[podsKey], fmt.Sprintf("%s is IPv6, and hosts %s is IPv4", entry.Pods, entry.Hosts), "give pods an IPv4 range, or write the nodes' IPv6 range in hosts and leave pods out")
+		return entry, false
+	}
+	if i := slices.IndexFunc(blocks.ReservedIPv4, entry.Pods.Overlaps); i >= 0 {
+		r.fail(values[podsKey], fmt.Sprintf("%s overlaps %s, which is reserved", entry.Pods, blocks.ReservedIPv4[i]), "use a free range, such as 198.18.0.0/15")
 		return entry, false
 	}
 	return entry, entry.Hosts.IsValid() && entry.Pods.IsValid()
+}
+
+// suitsIPv6 reports whether pods can take their addresses within hosts.
+func (r *reader) suitsIPv6(hostsField, podsField field, hosts netip.Prefix) bool {
+	reserved := slices.IndexFunc(blocks.ReservedIPv6, hosts.Overlaps)
+	switch {
+	case podsField.present():
+		r.fail(podsField, fmt.Sprintf("hosts %s is IPv6, where a pod takes an address in its node's /64", hosts), "leave pods out")
+	case reserved >= 0:
+		r.fail(hostsField, fmt.Sprintf("%s overlaps %s, which is reserved", hosts, blocks.ReservedIPv6[reserved]), `write the range of the rails' global or unique local addresses, such as "fd00::/16"`)
+	case hosts.Bits() > blocks.IPv6Bits:
+		r.fail(hostsField, fmt.Sprintf("%s is smaller than the /64 in which a pod takes its address", hosts), fmt.Sprintf("write %s, or a shorter prefix", blocks.Range{Hosts: hosts}.Block(hosts.Addr())))
+	default:
+		return true
+	}
+	return false
+}
+
+// hasFamilyOf reports whether an entry is of the family of the earlier ones. NCCL looks for one family on all rails.
+func (r *reader) hasFamilyOf(network *api.Network, item field, entry api.AddressRange) bool {
+	if len(network.Addresses) == 0 || network.IsIPv6() == entry.Hosts.Addr().Is6() {
+		return true
+	}
+	r.fail(item, fmt.Sprintf("hosts %s and the earlier hosts %s mix IPv4 and IPv6", entry.Hosts, network.Addresses[0].Hosts), "keep the entries of one family, and put the others in a pool of their own")
+	return false
 }
 
 // prefix returns the zero Prefix after a mistake.
@@ -82,9 +114,7 @@ func (r *reader) prefix(f field) netip.Prefix {
 	prefix, err := netip.ParsePrefix(r.text(f))
 	switch {
 	case err != nil:
-		r.fail(f, f.describe()+" is not a range of addresses", "write an IPv4 address and the length of its prefix, such as 198.18.0.0/15")
-	case !prefix.Addr().Is4():
-		r.fail(f, f.describe()+" is IPv6, which network does not support", "use an IPv4 range, or give pods their interfaces with Multus")
+		r.fail(f, f.describe()+" is not a range of addresses", `write an address and the length of its prefix, such as 198.18.0.0/15 or "fd00::/16"`)
 	case prefix != prefix.Masked():
 		r.fail(f, f.describe()+" does not start at the first address of its range", fmt.Sprintf("write %s, or make the prefix longer", prefix.Masked()))
 	default:
@@ -97,7 +127,7 @@ func (r *reader) prefix(f field) netip.Prefix {
 func (r *reader) fits(item field, entry api.AddressRange, shares int) bool {
 	shares = max(shares, 1)
 	size := blocks.Range(entry).Size()
-	if size >= shares {
+	if size >= shares || blocks.Range(entry).IsIPv6() {
 		return true
 	}
 	remedy := "make hosts smaller"
@@ -118,8 +148,8 @@ func (r *reader) liesApart(item field, entry api.AddressRange) bool {
 	if slices.ContainsFunc(r.ranges, func(earlier placedRange) bool { return earlier.AddressRange == entry }) {
 		return true
 	}
-	if len(r.ranges) == maxRanges {
-		r.fail(item, fmt.Sprintf("there are more different entries than the limit of %d", maxRanges), "let one entry cover several subnets")
+	if len(r.ranges) == MaxRanges {
+		r.fail(item, fmt.Sprintf("there are more different entries than the limit of %d", MaxRanges), "let one entry cover several subnets")
 		return false
 	}
 	const remedy = "give pods a range that nothing else uses"

@@ -40,6 +40,7 @@ func Problems(state *pool.State) []problem.Problem {
 // poolProblems returns what is wrong with a pool that is not empty.
 func (n *node) poolProblems(p *pool.Pool) []problem.Problem {
 	problems := slices.Concat(healthProblems(p), madProblems(p), gidProblems(p), n.blockProblems(p), mixedProblems(p), n.nicProblems(p))
+	problems = slices.Concat(problems, n.arpProblems(p), classProblems(p))
 	for _, key := range []api.Selector{api.IfNames, api.RdmaDevices, pool.ExcludePrefix + api.IfNames, pool.ExcludePrefix + api.RdmaDevices} {
 		if hints := n.hints(p, key); len(hints) > 0 {
 			problems = append(problems, poolProblem(p, problem.LikelyTypo, fmt.Sprintf("has names in %s that match nothing", key), wording.List(hints))...)

@@ -46,6 +46,11 @@ func choicesOf(p *pool.Pool) map[string]string {
 		choices[name] = fmt.Sprintf("%.80q", value)
 	}
 	for _, rail := range p.Rails() {
+		// NCCL looks for one family on all rails.
+		choices["addresses of"] = "IPv4"
+		if rail.Range.IsIPv6() {
+			choices["addresses of"] = "IPv6"
+		}
 		choices["on "+rail.Parent.Netdev] = fmt.Sprintf("one %s in %s", p.Network.Type, rail.Block())
 	}
 	return choices

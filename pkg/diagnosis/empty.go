@@ -19,6 +19,10 @@ func WhyEmpty(h *host.Host, p *pool.Pool) string {
 	switch p.Empty {
 	case pool.RouteCovers:
 		return fmt.Sprintf("a pod's route to %s over %s would cut it off from %s", p.Covered.Route, p.Covered.Rail.Parent.Netdev, p.Covered.Name)
+	case pool.NeedsIPvlan:
+		rails := p.RailsThatNeedIPvlan()
+		links := wording.ListFunc(len(rails), func(i int) string { return fmt.Sprintf("%s on %s", rails[i].Parent.Prefix, rails[i].Parent.Netdev) })
+		return fmt.Sprintf("a macvlan would get no traffic on a point-to-point rail (%s), where the switch sends only to the node's MAC address", links)
 	case pool.NoParent:
 		return wording.ListFunc(len(p.Parentless), func(i int) string { return withoutParent(p.Parentless[i]) })
 	case pool.NoMember:
@@ -35,7 +39,12 @@ func (n *node) remedyForEmpty(p *pool.Pool) string {
 	case pool.NoShares:
 		return "set it to the number of pods that may share the pool"
 	case pool.RouteCovers:
+		if p.Network.IsIPv6() {
+			return narrowHosts
+		}
 		return chooseFreeRange
+	case pool.NeedsIPvlan:
+		return useIPvlan
 	case pool.NoParent:
 		return giveParent
 	case pool.AllCordoned:
@@ -84,9 +93,10 @@ func nearMissOf(p *pool.Pool) nearMiss {
 
 func (m nearMiss) isExcluded() bool { return strings.HasPrefix(string(m.check), pool.ExcludePrefix) }
 
-// nicsToBlame returns none if an HCA matches the selectors, since that tells more than a NIC that does.
+// nicsToBlame returns none if an HCA matches the selectors, since that tells more than a NIC that does. Beside
+// adapters that are not served, a NIC is the node's ordinary one unless the pool asks for it.
 func nicsToBlame(h *host.Host, p *pool.Pool) []host.NIC {
-	if slices.ContainsFunc(p.Rejected, pool.Rejection.PassedSelectors) {
+	if slices.ContainsFunc(p.Rejected, pool.Rejection.PassedSelectors) || h.Unserved != "" && !namesHardware(p) {
 		return nil
 	}
 	return matchingNICs(h, p)
@@ -95,6 +105,9 @@ func nicsToBlame(h *host.Host, p *pool.Pool) []host.NIC {
 func whyNoMember(h *host.Host, p *pool.Pool) string {
 	if nics := nicsToBlame(h, p); len(nics) > 0 {
 		return describeNICs(nics)
+	}
+	if h.Unserved != "" {
+		return "the host has no HCA, and its " + h.Unserved + " adapters are not served"
 	}
 	if len(p.Rejected) == 0 {
 		return "the host has no HCA"
@@ -113,6 +126,9 @@ func whyNoMember(h *host.Host, p *pool.Pool) string {
 func (n *node) remedyForNoMember(p *pool.Pool) string {
 	if nics := nicsToBlame(n.Host, p); len(nics) > 0 {
 		return remedyForNICs(nics)
+	}
+	if n.Host.Unserved != "" {
+		return host.UnservedRemedy
 	}
 	if len(p.Rejected) == 0 {
 		return "load the adapter's RDMA module or, if this node needs none, give the pool a nodeSelector or optional: true"

@@ -31,7 +31,12 @@ func mixedProblems(p *pool.Pool) []problem.Problem {
 	if p.PerHCA {
 		return problems
 	}
-	return slices.Concat(problems, rateProblems(p, main), functionProblems(p))
+	// Where rates tell the odd HCAs, their vendor would only name them a second time.
+	odd := rateProblems(p, main)
+	if len(odd) == 0 {
+		odd = vendorProblems(p, main)
+	}
+	return slices.Concat(problems, odd, functionProblems(p))
 }
 
 func carriesTraffic(port host.Port) bool { return port.Active() && !port.NoGID }
@@ -134,6 +139,46 @@ func rateProblems(p *pool.Pool, hcas []*host.HCA) []problem.Problem {
 	return poolProblem(p, problem.MixedRates,
 		fmt.Sprintf("mixes rates: beside its HCAs of %g Gb/s it has %s, %s", main, wording.List(odd), takesAll),
 		fmt.Sprintf("add deviceIDs: [%s] to its selectors, or put the odd ones under exclude", wording.List(slices.Compact(ids))))
+}
+
+// vendorProblems names those of some HCAs that are not of the rails' vendor. Vendors differ in their congestion control
+// and in how they recover from loss, so such an HCA is nearly always on another network, whatever its rate.
+func vendorProblems(p *pool.Pool, hcas []*host.HCA) []problem.Problem {
+	of := map[string][]*host.HCA{}
+	for _, hca := range hcas {
+		if hca.VendorID != "" {
+			of[hca.VendorID] = append(of[hca.VendorID], hca)
+		}
+	}
+	if len(of) < 2 {
+		return nil
+	}
+	// A rate that is not known would count as none, and so make the front-end NIC look like the rail.
+	weighVendor := func(vendor string) weight {
+		w := weigh(of[vendor])
+		if slices.ContainsFunc(hcas, hasUnknownRate) {
+			w.gigabits = 0
+		}
+		return w
+	}
+	vendors := slices.Sorted(maps.Keys(of))
+	main := vendors[0]
+	for _, vendor := range vendors {
+		if weighVendor(vendor).exceeds(weighVendor(main)) {
+			main = vendor
+		}
+	}
+	describe := func(vendor string) string {
+		return fmt.Sprintf("%s (%s)", listHCAs(of[vendor]), cmp.Or(of[vendor][0].Driver, "vendor "+vendor))
+	}
+	odd := slices.DeleteFunc(vendors, func(vendor string) bool { return vendor == main })
+	message := fmt.Sprintf("mixes vendors, whose HCAs cannot serve one job together: beside %s it has %s, %s",
+		describe(main), wording.ListFunc(len(odd), func(i int) string { return describe(odd[i]) }), takesAll)
+	return poolProblem(p, problem.MixedVendors, message, fmt.Sprintf("add vendors: [%q] to its selectors, or put the odd ones under exclude", main))
+}
+
+func hasUnknownRate(hca *host.HCA) bool {
+	return slices.ContainsFunc(hca.Ports, func(port host.Port) bool { return carriesTraffic(port) && port.Gigabits() == 0 })
 }
 
 // functionProblems names the VFs and subfunctions whose PF is a member too. They all share its link.

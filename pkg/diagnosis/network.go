@@ -12,6 +12,11 @@ import (
 
 const chooseFreeRange = "give pods a range that nothing else uses, such as 198.18.0.0/15"
 
+const narrowHosts = "narrow hosts to the rails' own ranges, with several entries if need be"
+
+const useIPvlan = "set type: ipvlan in its network, and give the switches the routes that \"kubectl rdma addresses\" prints; " +
+	"or take network out, so that jobs send from the node's address"
+
 const giveParent = "give the HCA's netdev, or a bond or VLAN on it, an address within hosts; or correct network.addresses"
 
 func withoutParent(hca *host.HCA) string { return hca.Name + " has no address within network's hosts" }
@@ -38,6 +43,9 @@ func parentProblems(p *pool.Pool) (problems []problem.Problem) {
 // blockProblems has a problem for each block that has fewer addresses for pods than the pool has shares.
 func (n *node) blockProblems(p *pool.Pool) (problems []problem.Problem) {
 	for _, rail := range p.Rails() {
+		if rail.Range.IsIPv6() {
+			continue
+		}
 		reserved := rail.Range.Reserved(rail.Parent.Prefix, n.Host.Routes[rail.Parent])
 		room := rail.Range.Size() - len(reserved)
 		if room >= p.RdmaHcaMax {
@@ -92,7 +100,7 @@ func gidProblems(p *pool.Pool) []problem.Problem {
 }
 
 // podsInGIDs returns how many macvlan pods a port's GID table holds. The port reserves one GID for each RoCE version,
-// and every address takes as many. A pod has its own and, unless the pool's network has made the interface, the
+// and every address takes as many. A pod has its own and, unless the pool's network has made the interface for IPv4, the
 // link-local one that IPv6 adds.
 func podsInGIDs(p *pool.Pool, port host.Port) int {
 	versions := 2
@@ -100,9 +108,13 @@ func podsInGIDs(p *pool.Pool, port host.Port) int {
 		versions = 1
 	}
 	addresses := (port.GIDs - versions) / versions
-	if p.Network != nil {
-		// The parent is known to have one address.
+	// With a network, the parent is known to have one address.
+	switch {
+	case p.Network.IsIPv6():
+		return max(addresses-1, 0) / 2
+	case p.Network != nil:
 		return max(addresses-1, 0)
+	default:
+		return addresses / 2
 	}
-	return addresses / 2
 }

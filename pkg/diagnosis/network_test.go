@@ -1,7 +1,6 @@
 package diagnosis_test
 
 import (
-	"bytes"
 	"slices"
 	"strings"
 	"testing"
@@ -10,7 +9,6 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/agent/reporting"
 	"github.com/rdma-shared/rdma-shared-driver/internal/hook"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/diagnosis"
-	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/pool"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/fakehost"
 	"github.com/rdma-shared/rdma-shared-driver/test/fakes/shapes"
@@ -51,15 +49,7 @@ func checkReport(t *testing.T, state *pool.State, parts ...string) {
 
 func TestTheRailsOfAPoolAlsoFromACapture(t *testing.T) {
 	original := railHost(t)
-	var capture bytes.Buffer
-	if err := host.Capture(original.Root, &capture); err != nil {
-		t.Fatal(err)
-	}
-	replayed := &fakehost.Host{Root: t.TempDir()}
-	if err := host.Replay(&capture, replayed.Root); err != nil {
-		t.Fatal(err)
-	}
-	for _, h := range []*fakehost.Host{original, replayed} {
+	for _, h := range []*fakehost.Host{original, replayed(t, original)} {
 		checkReport(t, resolve(t, h, withNetwork),
 			"  + mlx5_0\n  + mlx5_1\n  + mlx5_3\n",
 			"mlx5_0: pods get one macvlan each on eth0 (192.168.10.7/24), with an address of 10.66.129.192/26",

@@ -16,6 +16,10 @@ import (
 // hardwareSelectors say which cards the admin means. The others also match NICs that nobody wants RDMA on.
 var hardwareSelectors = []api.Selector{api.Vendors, api.DeviceIDs, api.Drivers, api.PCIAddresses}
 
+func namesHardware(p *pool.Pool) bool {
+	return slices.ContainsFunc(hardwareSelectors, func(s api.Selector) bool { return len(p.Selectors[s]) > 0 })
+}
+
 func matchingNICs(h *host.Host, p *pool.Pool) (nics []host.NIC) {
 	for _, nic := range h.NICs {
 		if p.WouldMatch(nic) {
@@ -47,7 +51,7 @@ func remedyForNICs(nics []host.NIC) string {
 // nicProblems is for a pool that has other members. It leaves out a NIC whose module is loaded, since somebody has
 // probably turned RDMA off there.
 func (n *node) nicProblems(p *pool.Pool) []problem.Problem {
-	if !slices.ContainsFunc(hardwareSelectors, func(s api.Selector) bool { return len(p.Selectors[s]) > 0 }) {
+	if !namesHardware(p) {
 		return nil
 	}
 	nics := slices.DeleteFunc(matchingNICs(n.Host, p), func(nic host.NIC) bool { return nic.ModuleLoaded })

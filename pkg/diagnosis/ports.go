@@ -50,7 +50,7 @@ func (n *node) portProblems() (problems []problem.Problem) {
 					"check the cable, the transceiver and the switch port; each flap counts for an hour"))
 			}
 		}
-		problems = append(problems, pcieProblems(hca)...)
+		problems = slices.Concat(problems, bondProblems(hca), pcieProblems(hca))
 	}
 	return problems
 }
@@ -185,6 +185,22 @@ func findSlowPorts(p *pool.Pool, slow map[portKey]problem.Problem) {
 			}
 		}
 	}
+}
+
+// bondProblems has none for an HCA with no ACTIVE port, since that is a problem already.
+func bondProblems(hca *host.HCA) (problems []problem.Problem) {
+	if !slices.ContainsFunc(hca.Ports, host.Port.Active) {
+		return nil
+	}
+	for _, down := range hca.DownBondLinks {
+		problems = append(problems, problem.Problem{
+			Reason:  problem.BondLinkDown,
+			HCA:     hca.Name,
+			Message: fmt.Sprintf("%s is ACTIVE, but the link %s of its bond %s is down, so it has less bandwidth or no spare", hca.Name, down.Link, down.Bond),
+			Remedy:  fmt.Sprintf("set %s up, and check its cable and its switch port", down.Link),
+		})
+	}
+	return problems
 }
 
 func pcieProblems(hca *host.HCA) (problems []problem.Problem) {

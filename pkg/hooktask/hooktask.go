@@ -56,5 +56,5 @@ func (t Task) IsZero() bool { return t.Memlock == 0 && len(t.Rails) == 0 }
 
 // Complete reports whether the rail has all that it takes to make an interface.
 func (r Rail) Complete() bool {
-	return r.IsValid() && r.Hosts.Contains(r.Address.Addr()) && len(r.HCAs) > 0
+	return r.IsValid() && r.Serves(r.Address) && len(r.HCAs) > 0
 }

@@ -14,7 +14,7 @@ import (
 )
 
 // Capture writes all that a scan of root looks at to w, as a gzipped tar archive for Replay.
-// Device nodes become empty files. It has the IPv4 addresses and routes of RoCE netdevs. GIDs, serial numbers and host names stay out.
+// Device nodes become empty files. It has the addresses and routes of RoCE netdevs. GIDs, serial numbers and host names stay out.
 func Capture(root string, w io.Writer) error {
 	t := newTree(root)
 	t.seen = map[string]bool{"/sys/class": true}

@@ -21,12 +21,16 @@ type Host struct {
 	NICs []NIC
 	// NvidiaPeermem says whether that module is loaded. It is nil for a capture from before that was looked at.
 	NvidiaPeermem *bool
-	Problems      []problem.Problem
+	// Unserved names the adapters of a host with no HCA that do RDMA without verbs, such as "HPE Slingshot", or is "".
+	Unserved string
+	Problems []problem.Problem
 
 	// The rest is set only on a host with a RoCE HCA.
 
 	// Routes are those that the node uses from each address of such an HCA.
 	Routes map[Address][]blocks.Route
+	// AnswersAnyARP has the netdevs of such HCAs that answer ARP also for the addresses of other netdevs.
+	AnswersAnyARP []string
 	// Addresses are those of all netdevs, and OtherRoutes the destinations that the node reaches over no such HCA.
 	// A capture has neither, since they could identify the host.
 	Addresses   []Address
@@ -62,9 +66,17 @@ type HCA struct {
 	FullPKeys []PKey `json:"fullPKeys,omitempty"`
 	// Addresses are those of the netdevs that can be the parent of a pod's interface. Only a RoCE HCA has any.
 	Addresses []Address `json:"addresses,omitempty"`
+	// DownBondLinks are the links that are down in the bonds of the HCA's netdevs.
+	DownBondLinks []BondLink `json:"downBondLinks,omitempty"`
 }
 
-// Address is an IPv4 address of a netdev, with the length of its subnet's prefix.
+// BondLink is a netdev that is a member of a bond.
+type BondLink struct {
+	Bond string `json:"bond"`
+	Link string `json:"link"`
+}
+
+// Address is an address of a netdev, with the length of its subnet's prefix.
 type Address struct {
 	Netdev string       `json:"netdev"`
 	Prefix netip.Prefix `json:"prefix"`
@@ -116,6 +128,8 @@ type Port struct {
 	DefaultPKey string `json:"defaultPKey,omitempty"`
 	// Flaps is how often the link went down within the last hour. One scan cannot tell, so only a loop.Loop sets it.
 	Flaps int `json:"flaps,omitempty"`
+	// TrafficClass is the one that NVIDIA's OFED gives all RoCE packets of the port, whatever a job asks for, or nil.
+	TrafficClass *int `json:"trafficClass,omitempty"`
 }
 
 // Node is a character device that a container needs.

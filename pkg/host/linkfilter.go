@@ -28,9 +28,15 @@ func (f *filter) decide(verdict bpf.RetConstant, test bpf.JumpTest, value uint32
 func dropPodLinks() []bpf.Instruction {
 	var f filter
 
-	// The family is the first byte after the netlink header. Only the events of addresses have AF_INET.
+	// The family is the first byte after the netlink header. Only the events of addresses have AF_INET or AF_INET6.
 	f.do(bpf.LoadAbsolute{Off: unix.SizeofNlMsghdr, Size: 1})
 	f.decide(keepEvent, bpf.JumpEqual, unix.AF_INET)
+	// Each link of a pod gets a link-local address. The scope is the fourth byte after the header.
+	ofIPv6 := filter{bpf.LoadAbsolute{Off: unix.SizeofNlMsghdr + 3, Size: 1}}
+	ofIPv6.decide(dropEvent, bpf.JumpEqual, unix.RT_SCOPE_LINK)
+	ofIPv6.do(keepEvent)
+	f.do(bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.AF_INET6, SkipFalse: uint8(len(ofIPv6))})
+	f.do(ofIPv6...)
 	// A bridge reports on its ports in messages of its own family, in which a veth looks like hardware.
 	f.decide(dropEvent, bpf.JumpNotEqual, unix.AF_UNSPEC)
 

@@ -20,6 +20,14 @@ func linkEvent(family int, kind string) []byte {
 	return event.Serialize()
 }
 
+func addressEvent(family int, scope uint8) []byte {
+	event := nl.NewNetlinkRequest(unix.RTM_NEWADDR, 0)
+	message := nl.NewIfAddrmsg(family)
+	message.Scope = scope
+	event.AddData(message)
+	return event.Serialize()
+}
+
 // The kernel runs a filter on any socket, so this needs no privilege and no real link.
 func TestTheKernelDropsTheEventsOfPodLinks(t *testing.T) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK, 0)
@@ -48,6 +56,10 @@ func TestTheKernelDropsTheEventsOfPodLinks(t *testing.T) {
 		"a veth":             {linkEvent(unix.AF_UNSPEC, "veth"), false},
 		"a bridge":           {linkEvent(unix.AF_UNSPEC, "bridge"), false},
 		"a port of a bridge": {linkEvent(unix.AF_BRIDGE, ""), false},
+
+		"IPv4 of scope link": {addressEvent(unix.AF_INET, unix.RT_SCOPE_LINK), true},
+		"global IPv6":        {addressEvent(unix.AF_INET6, unix.RT_SCOPE_UNIVERSE), true},
+		"link-local IPv6":    {addressEvent(unix.AF_INET6, unix.RT_SCOPE_LINK), false},
 	} {
 		if _, err := unix.Write(pair[0], test.event); err != nil {
 			t.Fatal(err)

@@ -24,7 +24,7 @@ const (
 func (s *scanner) copiedRoutes(address Address) (routes []blocks.Route) {
 	dir := routeDir + "/" + address.Prefix.Addr().String()
 	for _, name := range s.list(dir, "") {
-		if to, err := netip.ParsePrefix(strings.Replace(name, "_", "/", 1)); err == nil && to.Addr().Is4() {
+		if to, err := netip.ParsePrefix(strings.Replace(name, "_", "/", 1)); err == nil && to.Addr().Is4() == address.Prefix.Addr().Is4() {
 			gateway, _ := netip.ParseAddr(s.read(dir + "/" + name))
 			routes = append(routes, blocks.Route{To: to.Masked(), Gateway: gateway})
 		}
@@ -53,7 +53,7 @@ func (k *kernel) routes(address Address) []blocks.Route {
 }
 
 // otherRoutes returns the destinations of the main table that lie over no netdev of a RoCE HCA.
-func (k *kernel) otherRoutes() []netip.Prefix {
+func (k *kernel) otherRoutes(family int) []netip.Prefix {
 	isRail := map[int]bool{}
 	for _, index := range k.indexes {
 		isRail[index] = true
@@ -61,7 +61,11 @@ func (k *kernel) otherRoutes() []netip.Prefix {
 	overRail := func(hop *netlink.NexthopInfo) bool { return isRail[hop.LinkIndex] }
 	destinations, err := netlist.RetryInterrupted(func() (found []netip.Prefix, err error) {
 		seen := 0
-		err = k.handle.RouteListFilteredIter(netlink.FAMILY_V4, &netlink.Route{}, 0, func(route netlink.Route) bool {
+		err = k.handle.RouteListFilteredIter(family, &netlink.Route{}, 0, func(route netlink.Route) bool {
+			// Each link of a pod has a route to the link-local addresses. A kernel without IPv6 answers with IPv4's routes.
+			if route.Family != family || route.Dst.IP.To4() == nil && route.Dst.IP.IsLinkLocalUnicast() {
+				return true
+			}
 			if route.Type == unix.RTN_UNICAST && !isRail[route.LinkIndex] && !slices.ContainsFunc(route.MultiPath, overRail) {
 				found = append(found, routing.Prefix(route.Dst))
 			}

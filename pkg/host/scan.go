@@ -2,6 +2,7 @@ package host
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"sort"
 	"strconv"
@@ -108,7 +109,10 @@ func (s *scanner) nvidiaPeermem() *bool {
 }
 
 func (s *scanner) explainNoHCA() {
+	s.host.Unserved = s.unservedAdapters()
 	switch {
+	case s.host.Unserved != "":
+		s.problem(problem.NoHCA, "the node has no HCA, and its "+s.host.Unserved+" adapters are of a kind that this driver does not serve", UnservedRemedy)
 	case s.exists(classDir):
 		s.problem(problem.NoHCA, classDir+" has no device", "load the adapter's RDMA module, such as mlx5_ib, irdma, bnxt_re or efa")
 	case s.exists("/sys/class"):
@@ -137,6 +141,7 @@ func (s *scanner) hca(name, dir string) HCA {
 	} else {
 		s.describeHardware(&hca, device)
 	}
+	hca.DownBondLinks = s.downBondLinks(&hca)
 	return hca
 }
 
@@ -157,10 +162,23 @@ func (s *scanner) port(hca string, number int) Port {
 		port.GIDs = sort.Search(maxGIDs, func(i int) bool { return !s.exists(dir + "/gids/" + strconv.Itoa(i)) })
 		// The port's own GIDs come first, one for each version that it has, and v1 before v2.
 		port.OnlyRoCEv2 = s.read(dir+"/gid_attrs/types/0") == "RoCE v2"
+		port.TrafficClass = s.globalTrafficClass(hca, number)
 		port.NoGID = port.Active() && s.allGIDsAreZero(dir, port.GIDs)
 	}
 	port.DefaultPKey = s.defaultPKey(dir, port)
 	return port
+}
+
+// globalClass is the line of OFED's tc/PORT/traffic_class that holds for all addresses.
+var globalClass = regexp.MustCompile(`(?m)^Global tclass=(\d{1,3})\b`)
+
+func (s *scanner) globalTrafficClass(hca string, port int) *int {
+	match := globalClass.FindStringSubmatch(s.read(fmt.Sprintf("%s/%s/tc/%d/traffic_class", classDir, hca, port)))
+	if match == nil {
+		return nil
+	}
+	class, _ := strconv.Atoi(match[1]) // The pattern has checked it.
+	return &class
 }
 
 // allGIDsAreZero is false if one cannot be read. A capture has an empty file for a GID that is in use.

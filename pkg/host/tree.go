@@ -65,7 +65,7 @@ func (t *tree) read(name string) string {
 		return ""
 	}
 	defer unix.Close(fd)
-	var buffer [256]byte
+	var buffer [1024]byte
 	n, err := unix.Read(fd, buffer[:])
 	t.check(err)
 	return strings.TrimSpace(string(buffer[:max(n, 0)]))

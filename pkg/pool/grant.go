@@ -13,6 +13,9 @@ import (
 // trafficClassVariables are those of NCCL, UCX, NVSHMEM and Mooncake.
 var trafficClassVariables = []string{"NCCL_IB_TC", "UCX_IB_TRAFFIC_CLASS", "NVSHMEM_IB_TRAFFIC_CLASS", "MC_IB_TC"}
 
+// familyVariables are those of NCCL and NVSHMEM, which look only for an IPv4 GID unless they are told otherwise.
+var familyVariables = []string{"NCCL_IB_ADDR_FAMILY", "NVSHMEM_IB_ADDR_FAMILY"}
+
 // Grant is all that a container gets from a share. Both front ends hand it out, and the report shows it.
 type Grant struct {
 	Nodes []host.Node
@@ -53,14 +56,21 @@ func nodesOf(hcas []*host.HCA, access api.Access) (nodes []host.Node) {
 
 // Variables returns those that a share gives, or nil if there is none.
 func (p *Pool) Variables() map[string]string {
-	if p.DSCP == nil {
+	if p.DSCP == nil && !p.Network.IsIPv6() {
 		return p.Env
 	}
-	// The two low bits of the traffic class are ECN's, and 2 says that the sender reacts to it.
-	class := strconv.Itoa(4**p.DSCP + 2)
 	variables := map[string]string{}
-	for _, name := range trafficClassVariables {
-		variables[name] = class
+	if p.DSCP != nil {
+		// The two low bits of the traffic class are ECN's, and 2 says that the sender reacts to it.
+		class := strconv.Itoa(4**p.DSCP + 2)
+		for _, name := range trafficClassVariables {
+			variables[name] = class
+		}
+	}
+	if p.Network.IsIPv6() {
+		for _, name := range familyVariables {
+			variables[name] = "AF_INET6"
+		}
 	}
 	maps.Copy(variables, p.Env)
 	return variables

@@ -3,7 +3,9 @@ package pool
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
+	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/internal/report"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/blocks"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
@@ -38,7 +40,7 @@ func (p *Pool) railOf(hca *host.HCA) (Rail, bool) {
 	}
 	for _, entry := range p.Network.Addresses {
 		for _, address := range hca.Addresses {
-			if entry.Hosts.Contains(address.Prefix.Addr()) {
+			if blocks.Range(entry).Serves(address.Prefix) {
 				return Rail{HCA: hca.Name, Parent: address, Range: blocks.Range(entry)}, true
 			}
 		}
@@ -52,6 +54,14 @@ func (p *Pool) LacksParent(hca *host.HCA) bool {
 	return p.Network != nil && hca.IsRoCE() && !found
 }
 
+// RailsThatNeedIPvlan returns the point-to-point rails of a macvlan pool. The switch sends what it routes to a node's
+// block to the node's own MAC address, which no macvlan gets.
+func (p *Pool) RailsThatNeedIPvlan() []Rail {
+	return slices.DeleteFunc(p.Rails(), func(rail Rail) bool {
+		return p.Network.Type == api.IPvlan || !blocks.IsPointToPoint(rail.Parent.Prefix)
+	})
+}
+
 // DownParent returns the name of an HCA's parent if that is down, and otherwise "".
 func (p *Pool) DownParent(hca *host.HCA) string {
 	if rail, found := p.railOf(hca); found && rail.Parent.Down {
@@ -63,7 +73,11 @@ func (p *Pool) DownParent(hca *host.HCA) string {
 func (p *Pool) rejectParentless(hca *host.HCA) Rejection {
 	rejection := Rejection{HCA: hca.Name, Selector: report.NetworkCheck}
 	for _, entry := range p.Network.Addresses {
-		rejection.Wanted = append(rejection.Wanted, "an address in "+entry.Hosts.String())
+		wanted := "an address in " + entry.Hosts.String()
+		if p.Network.IsIPv6() {
+			wanted += " whose subnet is a /64 or larger"
+		}
+		rejection.Wanted = append(rejection.Wanted, wanted)
 	}
 	for _, address := range hca.Addresses {
 		rejection.Actual = append(rejection.Actual, fmt.Sprintf("%s on %s", address.Prefix, address.Netdev))

@@ -60,8 +60,8 @@ func (r *resolver) clusterNetworks(p *Pool) (found []OtherNetwork) {
 		add("the cluster's Services", r.Node.Services)
 		add("the node's pod network", r.Node.PodNetworks)
 	}
-	// This address can also be a node's, and so lie within hosts.
-	server := netip.PrefixFrom(r.Host.APIServer, r.Host.APIServer.BitLen())
+	// This address can also be a node's, and so lie within an IPv4 hosts.
+	server := blocks.Single(r.Host.APIServer)
 	isNamed := slices.ContainsFunc(found, func(other OtherNetwork) bool { return other.Prefix.Overlaps(server) })
 	if p.overlapsPods(server) && !isNamed {
 		found = append(found, OtherNetwork{server, "the API server's address " + r.Host.APIServer.String()})
@@ -77,13 +77,13 @@ func (r *resolver) nodeNetworks(p *Pool) (found []OtherNetwork) {
 		isAmongPods := func(rail Rail) bool {
 			return rail.Parent.Netdev == address.Netdev && !rail.Block().Contains(address.Prefix.Addr())
 		}
-		if slices.ContainsFunc(rails, isAmongPods) {
+		if slices.ContainsFunc(rails, isAmongPods) || address.Prefix.Addr().Is6() && r.isOfIPv6Fabric(address) {
 			continue
 		}
 		network := address.Prefix.Masked()
-		alone := netip.PrefixFrom(address.Prefix.Addr(), address.Prefix.Addr().BitLen())
+		alone := blocks.Single(address.Prefix.Addr())
 		inRailSubnet := slices.ContainsFunc(rails, func(rail Rail) bool { return rail.Parent.Prefix.Masked() == network })
-		if inRailSubnet || p.overlapsHosts(alone) {
+		if alone.Addr().Is4() && (inRailSubnet || p.overlapsHosts(alone)) {
 			network = alone
 		}
 		if p.overlapsPods(network) {
@@ -92,7 +92,9 @@ func (r *resolver) nodeNetworks(p *Pool) (found []OtherNetwork) {
 	}
 	// Some CNI plugins show their pod network only as routes. A route to all of a pods, or to more, is no such network.
 	for _, to := range r.Host.OtherRoutes {
-		within := slices.ContainsFunc(p.Ranges(), func(entry blocks.Range) bool { return entry.Pods.Overlaps(to) && to.Bits() > entry.Pods.Bits() })
+		within := slices.ContainsFunc(p.Ranges(), func(entry blocks.Range) bool {
+			return entry.AllPods().Overlaps(to) && to.Bits() > entry.AllPods().Bits()
+		})
 		if within && !slices.ContainsFunc(r.Host.Addresses, func(a host.Address) bool { return a.Prefix.Masked() == to }) {
 			found = append(found, OtherNetwork{to, "the node's route to " + to.String()})
 		}
@@ -100,8 +102,17 @@ func (r *resolver) nodeNetworks(p *Pool) (found []OtherNetwork) {
 	return found
 }
 
+// isOfIPv6Fabric reports whether an address of the node is no sign of another network, though it lies among the pods.
+// That holds in the subnet of any RoCE HCA, and for a single address, such as the one that a BGP speaker has on loopback.
+func (r *resolver) isOfIPv6Fabric(address host.Address) bool {
+	inSameSubnet := func(ofHCA host.Address) bool { return ofHCA.Prefix.Contains(address.Prefix.Addr()) }
+	return address.Prefix.IsSingleIP() || slices.ContainsFunc(r.Host.HCAs, func(hca host.HCA) bool {
+		return slices.ContainsFunc(hca.Addresses, inSameSubnet)
+	})
+}
+
 func (p *Pool) overlapsPods(prefix netip.Prefix) bool {
-	return slices.ContainsFunc(p.Ranges(), func(entry blocks.Range) bool { return entry.Pods.Overlaps(prefix) })
+	return slices.ContainsFunc(p.Ranges(), func(entry blocks.Range) bool { return entry.AllPods().Overlaps(prefix) })
 }
 
 func (p *Pool) overlapsHosts(prefix netip.Prefix) bool {

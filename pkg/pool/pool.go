@@ -54,6 +54,7 @@ const (
 	ExclusiveMode EmptyCause = "the RDMA namespace mode is exclusive"
 	NoShares      EmptyCause = "rdmaHcaMax is absent or 0"
 	RouteCovers   EmptyCause = "a pod's route would cover another network"
+	NeedsIPvlan   EmptyCause = "a macvlan gets no traffic on a /31 or /32"
 	NoParent      EmptyCause = "no HCA has an address within network's hosts"
 	AllCordoned   EmptyCause = "all its HCAs are cordoned"
 	NoMember      EmptyCause = "no HCA matches"

@@ -156,6 +156,8 @@ func (r *resolver) emptyCause(p *Pool) EmptyCause {
 		return NoShares
 	case p.Covered != nil:
 		return RouteCovers
+	case len(p.RailsThatNeedIPvlan()) > 0:
+		return NeedsIPvlan
 	case len(p.HCAs) > 0:
 		return ""
 	case len(p.Cordoned) > 0 && p.PerHCA:

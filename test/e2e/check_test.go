@@ -55,12 +55,14 @@ var railFaults = []railFault{
 		"untested: it has no partner", "failed: the port is DOWN", "legacy", "own"},
 }
 
-// checkCommand runs the plugin itself, so that a signal reaches it.
-func (c cluster) checkCommand(args string) *exec.Cmd {
-	cmd := exec.CommandContext(interrupted, checkout.Cached("plugin/kubectl-rdma"), append([]string{"check"}, strings.Fields(args)...)...)
+// pluginCommand runs the plugin itself, so that a signal reaches it and its two streams stay apart.
+func (c cluster) pluginCommand(args string) *exec.Cmd {
+	cmd := exec.CommandContext(interrupted, checkout.Cached("plugin/kubectl-rdma"), strings.Fields(args)...)
 	cmd.Env = append(os.Environ(), "KUBECONFIG="+c.Kubeconfig)
 	return cmd
 }
+
+func (c cluster) checkCommand(args string) *exec.Cmd { return c.pluginCommand("check " + args) }
 
 // check runs the command, logs what it prints, and checks its exit status. It returns the result and the rest.
 func (c cluster) check(args string, status int) (stdout, stderr string) {

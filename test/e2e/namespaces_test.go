@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 
@@ -14,9 +13,7 @@ import (
 // The driver finds the parents among the netdevs of testdata/fabric.sh. Its hook then runs on bare network namespaces.
 func TestTheHookInNetworkNamespaces(t *testing.T) {
 	c := start(t)
-	fabric, err := os.ReadFile("testdata/fabric.sh")
-	h.Must(t, err)
-	c.guest(string(fabric))
+	c.guest(script(t, "fabric.sh"))
 	var pools []string
 	for _, name := range []string{"bond", "vlan", "routed", "flat"} {
 		pools = append(pools, fmt.Sprintf(`{"resourceName": %q, "rdmaHcaMax": 4, "selectors": {"rdmaDevices": ["t_%s*"]}, "network": {"addresses": [

@@ -34,11 +34,6 @@ func podOn(name, node, limits string) string {
 func TestRangesDoNoHarm(t *testing.T) {
 	c := startWith(t, lab.Options{TwoNodes: true})
 	c.install("-f", rangeValues(t, 21, holdsServices))
-	onNode1 := func(c cluster, want string) {
-		c.t.Helper()
-		// The exit status only says whether there are problems.
-		c.waitFor(want, func() (string, error) { report, _ := c.rdma("inspect node-1"); return report, nil })
-	}
 
 	c.subtest("pods grows under running pods", func(c cluster) {
 		const both = "rdma/macvlan: 1, rdma/ipvlan: 1"
@@ -53,13 +48,13 @@ func TestRangesDoNoHarm(t *testing.T) {
 		out, err := c.rdma("plan -f " + grown)
 		h.Contains(c.t, out+fmt.Sprint(err), "rdma/macvlan node-2 remapped {hosts: 192.168.10.0/24, pods: 198.18.0.0/20}", "exit status 2")
 		c.install("-f", grown)
-		onNode1(c, "with an address of 198.18.0.16/28")
+		c.inspectSays("node-1", "with an address of 198.18.0.16/28")
 		c.create(podOn("new", "node-1", both))
 		c.ready("new")
 		h.Equal(c.t, "the new pod's addresses", "198.18.0.17/ 198.19.0.17/", addresses("new"))
 	})
 	c.subtest("pods holds the Services", func(c cluster) {
-		onNode1(c, "has pods 10.64.0.0/10, which overlaps the cluster's Services 10.96.0.0/24")
+		c.inspectSays("node-1", "has pods 10.64.0.0/10, which overlaps the cluster's Services 10.96.0.0/24")
 		c.create(podOn("harmless", "node-1", "rdma/wide: 1"))
 		c.ready("harmless")
 		h.Equal(c.t, "its routes over the rail", "10.67.0.0/18", c.must(c.Exec("harmless", "ip route | awk '/rdma/ { print $1 }'")))
@@ -68,11 +63,11 @@ func TestRangesDoNoHarm(t *testing.T) {
 		h.Contains(c.t, out+fmt.Sprint(err), "empty a pod's route to 10.96.0.0/21 over ib2 would cut it off from the cluster's Services", "exit status 2")
 
 		c.must(c.OnNode("node-1", "ip route add 192.168.0.0/16 via 192.168.12.254"))
-		onNode1(c, "pool rdma/wide is empty: a pod's route to 10.64.0.0/10 over ib2 would cut it off from the cluster's Services 10.96.0.0/24")
+		c.inspectSays("node-1", "pool rdma/wide is empty: a pod's route to 10.64.0.0/10 over ib2 would cut it off from the cluster's Services 10.96.0.0/24")
 	})
 	c.subtest("pods holds an address of the node", func(c cluster) {
 		c.must(c.OnNode("node-1", "ip address add 198.18.15.1/24 dev spare1"))
-		onNode1(c, "has pods 198.18.0.0/20, which overlaps the node's 198.18.15.1/24 on spare1")
-		onNode1(c, "Pool rdma/macvlan: EMPTY")
+		c.inspectSays("node-1", "has pods 198.18.0.0/20, which overlaps the node's 198.18.15.1/24 on spare1")
+		c.inspectSays("node-1", "Pool rdma/macvlan: EMPTY")
 	})
 }

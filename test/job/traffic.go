@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"github.com/rdma-shared/rdma-shared-driver/test/lab"
 )
@@ -25,6 +26,8 @@ type Counter struct {
 	Slot int
 	// Match is in the words of tc-flower, such as "src_ip 192.168.10.1". It may be empty.
 	Match string
+	// IPv6 counts the packets of that family, and not those of IPv4.
+	IPv6 bool
 }
 
 var packetCount = regexp.MustCompile(`Sent \d+ bytes (\d+) pkt`)
@@ -32,8 +35,12 @@ var packetCount = regexp.MustCompile(`Sent \d+ bytes (\d+) pkt`)
 // Count runs something, and returns what each counter has counted meanwhile.
 func Count(l *lab.Lab, counters []Counter, run func() error) (counts []int, err error) {
 	for _, c := range counters {
-		const add = "tc filter add dev %s ingress prio %d protocol ip flower ip_proto udp dst_port 4791 %s action continue"
-		if _, err := l.OnNode(c.Node, fmt.Sprintf(add, c.Netdev, c.Slot, c.Match)); err != nil {
+		const add = "tc filter add dev %s ingress prio %d protocol %s flower ip_proto udp dst_port 4791 %s action continue"
+		protocol := "ip"
+		if c.IPv6 {
+			protocol = "ipv6"
+		}
+		if _, err := l.OnNode(c.Node, fmt.Sprintf(add, c.Netdev, c.Slot, protocol, c.Match)); err != nil {
 			return nil, err
 		}
 	}
@@ -53,7 +60,8 @@ func Count(l *lab.Lab, counters []Counter, run func() error) (counts []int, err 
 // Counters returns those for the packets between the pods' own addresses: to the server, and to the client.
 func (j *Job) Counters() []Counter {
 	between := func(from, to Rank) Counter {
-		return Counter{Node: to.Spec.NodeName, Netdev: to.rail.Parent, Slot: 1, Match: "src_ip " + from.Address + " dst_ip " + to.Address}
+		match := "src_ip " + from.Address + " dst_ip " + to.Address
+		return Counter{Node: to.Spec.NodeName, Netdev: to.rail.Parent, Slot: 1, Match: match, IPv6: strings.Contains(to.Address, ":")}
 	}
 	return []Counter{between(j.Client, j.Server), between(j.Server, j.Client)}
 }

@@ -34,6 +34,7 @@ var labDisk = []struct{ name, cached string }{
 	{"mpi.tar", "mpi/mpi.tar"},
 	{"libraries.tar", "libraries/libraries.tar"},
 	{"released.tar", "release/rdma-shared-driver-released.oci.tar"},
+	{"frr.tar", "frr/frr.tar"},
 	{"pyverbs.tar", "pyverbs/pyverbs.tar"},
 	{"rdma-check.tar", "check-image/rdma-check-lab.oci.tar"},
 }

@@ -199,6 +199,16 @@ build_pyverbs() {
 	rm -rf root
 }
 
+# The guest has the other libraries that these two programs load.
+build_frr() {
+	local package
+	say "unpacking FRR"
+	mkdir root
+	for package in frr libyang2 libjson-c5 libc-ares2 libunwind8 libcrypt1 liblua5.3-0; do unpack_alone root "$package"; done
+	tar -cf frr.tar -C root usr/lib/frr/{zebra,bgpd} usr/lib/x86_64-linux-gnu lib/x86_64-linux-gnu
+	rm -rf root
+}
+
 # merge_usr DIR gives Debian 13's files the links that its package base-files would bring.
 merge_usr() {
 	ln -s usr/bin usr/lib usr/lib64 "$1/"
@@ -306,6 +316,7 @@ e2e() {
 	once prometheus build_prometheus
 	once registry build_registry
 	once pyverbs build_pyverbs
+	once frr build_frr
 }
 
 scratch=$(mktemp -d)

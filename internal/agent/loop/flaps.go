@@ -24,8 +24,8 @@ const (
 // it reads the kernel's counters. Each read has a goroutine of its own, so that one that hangs stalls neither
 // the loop nor another port. It is safe for concurrent use.
 type flapCounter struct {
-	// read is host.LinkDowns below the host's root.
-	read func(*host.HCA, host.Port) map[string]uint64
+	// read is host.ReadLinkDowns below the host's root.
+	read func(*host.HCA, host.Port) host.LinkDowns
 
 	mu    sync.Mutex
 	ports map[portKey]*flapHistory
@@ -43,6 +43,8 @@ type flapHistory struct {
 	// are in both. The second is for a counter that is missing, or stuck at its top: link_downed stops at 255.
 	counted, seen times
 	wasUp         bool
+	// countsLinkAlone is set while the counters are the adapter's own. Then only they tell a flap from a change of settings.
+	countsLinkAlone bool
 
 	// counts are from the last read that worked, which ended at countedAt.
 	counts    map[string]uint64
@@ -73,6 +75,9 @@ func (t times) recent() times {
 func (h *flapHistory) flaps() int {
 	h.counted = h.counted.recent()
 	h.seen = h.seen.recent()
+	if h.countsLinkAlone {
+		return len(h.counted)
+	}
 	return max(len(h.counted), len(h.seen))
 }
 
@@ -97,7 +102,7 @@ func (c *flapCounter) stamp(scanned *host.Host) {
 	// A port that has gone keeps its flaps, in case it comes back. Its counters will then be new ones.
 	for key, history := range c.ports {
 		if kept[key] == nil && history.flaps() > 0 {
-			kept[key] = &flapHistory{counted: history.counted, seen: history.seen, interval: counterInterval}
+			kept[key] = &flapHistory{counted: history.counted, seen: history.seen, countsLinkAlone: history.countsLinkAlone, interval: counterInterval}
 		}
 	}
 	c.ports = kept
@@ -146,11 +151,13 @@ func (c *flapCounter) sample(hcas []*host.HCA) {
 
 func (c *flapCounter) readInto(h *flapHistory, hca *host.HCA, port host.Port) {
 	start := time.Now()
-	counts := c.read(hca, port)
+	downs := c.read(hca, port)
+	counts := downs.Counts
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(counts) > 0 {
 		h.noteCounts(counts)
+		h.countsLinkAlone = downs.OfLinkAlone
 	}
 	if len(counts) == 0 || time.Since(start) > slowRead {
 		h.interval = min(2*h.interval, longestCounterInterval)

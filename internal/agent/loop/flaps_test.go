@@ -136,7 +136,7 @@ func TestACounterThatHangsOrFailsIsReadSeldomAndStallsNothing(t *testing.T) {
 		defer close(answer)
 		var reads [3]atomic.Uint64
 		r.host.flaps.mu.Lock()
-		r.host.flaps.read = func(hca *host.HCA, _ host.Port) map[string]uint64 {
+		r.host.flaps.read = func(hca *host.HCA, _ host.Port) host.LinkDowns {
 			switch hca.Name {
 			case "mlx5_0":
 				reads[0].Add(1)
@@ -144,9 +144,9 @@ func TestACounterThatHangsOrFailsIsReadSeldomAndStallsNothing(t *testing.T) {
 			case "mlx5_1":
 				reads[1].Add(1)
 			default:
-				return map[string]uint64{"works": min(reads[2].Add(1), 4)}
+				return host.LinkDowns{Counts: map[string]uint64{"works": min(reads[2].Add(1), 4)}}
 			}
-			return nil
+			return host.LinkDowns{}
 		}
 		r.host.flaps.mu.Unlock()
 		r.wait(30 * time.Minute)
@@ -159,4 +159,28 @@ func TestACounterThatHangsOrFailsIsReadSeldomAndStallsNothing(t *testing.T) {
 			t.Errorf("the reads of a counter that hangs, one that fails and one that works are %s", got)
 		}
 	})
+}
+
+func TestAChangeOfRingsIsNoFlapWhereTheAdapterCountsItsLink(t *testing.T) {
+	for ofLinkAlone, want := range map[bool]int{true: 1, false: 3} {
+		events := uint64(7)
+		counter := &flapCounter{read: func(*host.HCA, host.Port) host.LinkDowns {
+			return host.LinkDowns{Counts: map[string]uint64{"eth0": events}, OfLinkAlone: ofLinkAlone}
+		}}
+		scan := func(state string) int {
+			scanned := &host.Host{HCAs: []host.HCA{{ID: "a", Ports: []host.Port{{Number: 1, State: state}}}}}
+			counter.stamp(scanned)
+			counter.readInto(counter.ports[portKey{"a", 1}], &scanned.HCAs[0], scanned.HCAs[0].Ports[0])
+			return scanned.HCAs[0].Ports[0].Flaps
+		}
+		for range 3 {
+			scan("ACTIVE")
+			scan("DOWN")
+		}
+		events++
+		scan("ACTIVE")
+		if got := scan("ACTIVE"); got != want {
+			t.Errorf("with the adapter's own count %t: %d flaps", ofLinkAlone, got)
+		}
+	}
 }

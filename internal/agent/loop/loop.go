@@ -161,7 +161,7 @@ func (l *Loop) start(ctx context.Context) error {
 	l.config.defaultAccess = cmp.Or(l.DefaultAccess, api.AccessVerbs)
 	l.config.hasNode = l.Node != nil
 	l.host.root = l.HostRoot
-	l.host.flaps.read = func(hca *host.HCA, port host.Port) map[string]uint64 { return host.LinkDowns(l.HostRoot, hca, port) }
+	l.host.flaps.read = func(hca *host.HCA, port host.Port) host.LinkDowns { return host.ReadLinkDowns(l.HostRoot, hca, port) }
 	l.node.source = l.Node
 	if err := l.config.start(ctx); err != nil {
 		return err

@@ -52,6 +52,7 @@ func Of(s *pool.State, findings report.Findings) *report.Report {
 		r.Pools = append(r.Pools, report.Pool{
 			Name:         p.Name(),
 			NodeSelector: labels.Set(p.NodeSelector).String(),
+			RdmaHcaMax:   p.RdmaHcaMax,
 			Offer:        findings.Offers[i],
 			Settings:     p.Settings,
 			Network:      reportNetwork(p),
@@ -99,6 +100,7 @@ func reportHCA(hca host.HCA) report.HCA {
 		Firmware:         hca.Firmware,
 		VerbsABI:         hca.VerbsABI,
 		PCIe:             convert(hca.PCIe, func(link host.PCIeLink) report.PCIeLink { return report.PCIeLink(link) }),
+		DownBondLinks:    convert(hca.DownBondLinks, func(link host.BondLink) report.BondLink { return report.BondLink(link) }),
 		FullPKeys:        convert(hca.FullPKeys, func(key host.PKey) report.PKey { return report.PKey(key) }),
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/fabric"
 	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/podcheck"
+	"github.com/rdma-shared/rdma-shared-driver/internal/report"
 )
 
 // seesNoGID tells RDMA modules that hide the node's GIDs from a node whose ports lack addresses.
@@ -32,12 +33,16 @@ func (c *checker) chooseGID(n *node, p *port, seen *podcheck.Port, env podcheck.
 			c.Names.HostNetwork, c.Names.Annotations))
 	case gid == nil:
 		p.settle(fabric.Failed, noAddress)
-	case n.hasReport && len(p.reported.Addresses) == 0 && gid.Address.Is4() && (!gid.IsOwn || c.hostNetwork && !gid.Subnet.IsValid()):
+	case n.hasReport && gid.Address.Is4() && !p.nodeHasIPv4() && (!gid.IsOwn || c.hostNetwork && !gid.Subnet.IsValid()):
 		// What is left in the table is some pod's, and goes with that pod.
 		p.settle(fabric.Failed, noAddress)
 	default:
 		p.use(gid)
 	}
+}
+
+func (p *port) nodeHasIPv4() bool {
+	return slices.ContainsFunc(p.reported.Addresses, func(a report.Address) bool { return a.Prefix.Addr().Is4() })
 }
 
 // use takes the subnet and the MTU of the node's GID from the driver's report, since the pod does not have that interface.

@@ -3,6 +3,7 @@ package check
 import (
 	"context"
 	_ "embed" // for the scripts
+	"encoding/binary"
 	"fmt"
 	"maps"
 	"math"
@@ -35,6 +36,9 @@ const (
 	largeMessages = everyRun + "-s 8192 -n 5"
 	rateMessages  = everyRun + "-s 65536 -t 32 -D 4"
 )
+
+// overIPv6 has perftest meet its partner at an IPv6 address. It has nothing to do with the family of the GIDs.
+const overIPv6 = "--ipv6-addr"
 
 // The servers' TCP ports lie below those of NodePorts and of outgoing connections, which matters with hostNetwork.
 const firstTCPPort, lastTCPPort = 20000, 29000
@@ -72,9 +76,10 @@ func (c *checker) startServers(ctx context.Context, n *node, survey *podcheck.Su
 		}
 		p.tcpPort = next
 		next += 2
+		options := n.meetingOption() + p.options
 		args = append(args,
-			fmt.Sprintf("%s %s -p %d", p.options, smallMessages, p.tcpPort),
-			fmt.Sprintf("%s %s -p %d", p.options, c.large(), p.tcpPort+1))
+			fmt.Sprintf("%s %s -p %d", options, smallMessages, p.tcpPort),
+			fmt.Sprintf("%s %s -p %d", options, c.large(), p.tcpPort+1))
 	}
 	if _, err := c.client.Shell(ctx, c.container(n), execTime, serveScript, args...); err != nil {
 		return fmt.Errorf("perftest cannot be started in the pod: %w", err)
@@ -104,7 +109,8 @@ func (c *checker) send(ctx context.Context, n *node, trials []*fabric.Trial) {
 	args := []string{"send", strconv.Itoa(int(math.Ceil(c.RunTimeout.Seconds()))), smallMessages, c.large()}
 	for _, trial := range trials {
 		server := c.node(trial.To.Node)
-		args = append(args, server.address.String(), inProcNet(server.address), strconv.Itoa(server.port(trial.To).tcpPort), n.port(trial.From).options)
+		options := server.meetingOption() + n.port(trial.From).options
+		args = append(args, server.address.String(), inProcNet(server.address), strconv.Itoa(server.port(trial.To).tcpPort), options)
 	}
 	out, err := c.client.Shell(ctx, c.container(n), 2*c.RunTimeout+execTime, sendScript, args...)
 	for i, trial := range trials {
@@ -116,10 +122,20 @@ func (c *checker) send(ctx context.Context, n *node, trials []*fabric.Trial) {
 	}
 }
 
-// inProcNet spells an IPv4 address as /proc/net/tcp does on amd64 and arm64.
-func inProcNet(address netip.Addr) string {
-	b := address.As4()
-	return fmt.Sprintf("%02X%02X%02X%02X", b[3], b[2], b[1], b[0])
+// meetingOption is for a node's servers and their clients. It ends in a space, or is empty.
+func (n *node) meetingOption() string {
+	if n.address.Is6() {
+		return overIPv6 + " "
+	}
+	return ""
+}
+
+// inProcNet spells an address as /proc/net/tcp and tcp6 do on amd64 and arm64: each four bytes are in reverse.
+func inProcNet(address netip.Addr) (text string) {
+	for word := range slices.Chunk(address.AsSlice(), 4) {
+		text += fmt.Sprintf("%08X", binary.LittleEndian.Uint32(word))
+	}
+	return text
 }
 
 // readTrial takes a trial's outcome from its last line of send.sh. Only errors that are known to be RDMA's count
@@ -141,6 +157,8 @@ func (c *checker) readTrial(trial *fabric.Trial, number int, out string) {
 		trial.Outcome = fabric.NothingPasses
 	case rdmaError.MatchString(says):
 		trial.Outcome = fabric.OnlySmallPasses
+	case strings.Contains(says, "unrecognized option") && strings.Contains(says, overIPv6):
+		trial.Detail = "the pods have only IPv6, and the image's perftest is too old to meet over that: " + c.useAnotherImage()
 	case tcpError.MatchString(says):
 		trial.Detail = fmt.Sprintf("the pods cannot meet over their ordinary network: see that no NetworkPolicy or firewall closes the TCP ports from %d to 29999", firstTCPPort)
 	default:

@@ -12,9 +12,12 @@ shift 3
 # connected ADDRESS PORT succeeds if a TCP connection to there is established.
 connected() {
 	peer=$1:$(printf %04X "$2")
-	while read -r _ _ remote state _; do
-		[ "$remote $state" = "$peer 01" ] && return
-	done </proc/net/tcp
+	for table in /proc/net/tcp /proc/net/tcp6; do
+		[ -e "$table" ] || continue
+		while read -r _ _ remote state _; do
+			[ "$remote $state" = "$peer 01" ] && return
+		done <"$table"
+	done
 	return 1
 }
 

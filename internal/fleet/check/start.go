@@ -163,12 +163,7 @@ func (c *checker) stateOf(pod *corev1.Pod) podState {
 	case pod.Status.Phase == corev1.PodFailed:
 		return podState{why: "the pod has failed: " + pod.Status.Message, ended: true}
 	case container.Running != nil && len(pod.Status.PodIPs) > 0:
-		for _, ip := range pod.Status.PodIPs {
-			if address, err := netip.ParseAddr(ip.IP); err == nil && address.Is4() {
-				return podState{address: address}
-			}
-		}
-		return podState{why: "the pod has no IPv4 address, over which perftest could meet its partner", ended: true}
+		return podState{address: meetingAddress(pod)}
 	case container.Waiting != nil && strings.Contains(container.Waiting.Reason, "Image"):
 		return podState{stuck: true, why: fmt.Sprintf("the image cannot be pulled: check %s, and the pull secrets of the namespace's default service account (%s)", c.Names.Image, container.Waiting.Message)}
 	case container.Waiting != nil && strings.HasSuffix(container.Waiting.Reason, "Error"):
@@ -180,4 +175,14 @@ func (c *checker) stateOf(pod *corev1.Pod) podState {
 		}
 	}
 	return podState{}
+}
+
+// meetingAddress is where perftest's clients meet a pod's servers. It prefers IPv4, which every perftest can use.
+func meetingAddress(pod *corev1.Pod) (address netip.Addr) {
+	for _, ip := range pod.Status.PodIPs {
+		if !address.Is4() {
+			address, _ = netip.ParseAddr(ip.IP) // The API server has checked it.
+		}
+	}
+	return address
 }

@@ -60,6 +60,5 @@ func movesBlock(entry blocks.Range, rail report.Rail) bool {
 	// The driver has written both.
 	block, _ := netip.ParsePrefix(rail.Block)
 	node, _ := netip.ParsePrefix(rail.Address)
-	stays := entry.Hosts.Contains(node.Addr()) && entry.Block(node.Addr()) == block
-	return entry.Pods.Overlaps(block) && !stays
+	return entry.Moves(block, node.Addr())
 }

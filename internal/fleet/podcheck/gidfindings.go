@@ -20,7 +20,7 @@ const (
 
 const giveNetwork = `have "network" set on the pool, and create the pod again`
 
-// ownerOf takes the node's IPv4 addresses on the HCA, which are nil without the driver's report.
+// ownerOf takes the node's addresses on the HCA, which are nil without the driver's report.
 func (p *Port) ownerOf(gid *GID, ofHCA []netip.Addr) owner {
 	// The port's default GID is on the node's own netdev.
 	isDefault := func(other *GID) bool { return other.Index == 0 && other.Netdev == gid.Netdev }
@@ -29,7 +29,7 @@ func (p *Port) ownerOf(gid *GID, ofHCA []netip.Addr) owner {
 		return ofPod
 	case slices.Contains(ofHCA, gid.Address), p.first(isDefault) != nil:
 		return ofNode
-	case ofHCA != nil && gid.Address.Is4():
+	case ofHCA != nil && gid.Address.Is4(), slices.ContainsFunc(ofHCA, netip.Addr.Is6):
 		return ofNeighbour
 	default:
 		return ofOther
@@ -91,14 +91,16 @@ func (p *Port) hasOwnAddress() bool {
 }
 
 // steeringVariable returns the name of one that overrides the libraries' own choice, or "".
-func (s *Survey) steeringVariable() string {
+func (s *Survey) steeringVariable(port *Port) string {
 	for _, name := range []string{"NCCL_IB_GID_INDEX", "UCX_IB_GID_INDEX"} {
 		if _, isFixed := s.Env.fixedIndex(name); isFixed {
 			return name
 		}
 	}
 	for _, name := range []string{"NCCL_IB_ADDR_RANGE", "NCCL_IB_ADDR_FAMILY", "NCCL_IB_ROCE_VERSION_NUM", "UCX_IB_ROCE_SUBNETS"} {
-		if s.Env[name] != "" {
+		// A pod with IPv6 needs this one, and its share sets it.
+		isNeeded := s.Env[name] == "AF_INET6" && port.OwnGID() != nil && port.OwnGID().Address.Is6()
+		if s.Env[name] != "" && !isNeeded {
 			return name
 		}
 	}
@@ -107,8 +109,8 @@ func (s *Survey) steeringVariable() string {
 
 func (s *Survey) fixNoGID(port *Port) string {
 	switch own := port.OwnGID(); {
-	case s.steeringVariable() != "":
-		return "unset " + s.steeringVariable()
+	case s.steeringVariable(port) != "":
+		return "unset " + s.steeringVariable(port)
 	case own != nil && own.Address.Is6():
 		return "set NCCL_IB_ADDR_FAMILY=AF_INET6, since the pod has only IPv6 there"
 	default:
@@ -120,7 +122,7 @@ func (s *Survey) fixOtherGID(port *Port) string {
 	if !port.hasOwnAddress() {
 		return giveNetwork
 	}
-	if name := s.steeringVariable(); name != "" {
+	if name := s.steeringVariable(port); name != "" {
 		return "unset " + name
 	}
 	return `have "network" set on the pool, with its gidView on, and restart the container`

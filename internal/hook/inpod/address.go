@@ -21,8 +21,21 @@ const (
 	addressPause   = 250 * time.Millisecond
 )
 
-// takeAddresses gives each interface the first address of its block that nobody has.
-func (p *pod) takeAddresses(waiting []*podInterface) error {
+// takeAddresses gives each interface its address, and sets it up. The rails of a pool are of one family.
+func (p *pod) takeAddresses(interfaces []*podInterface) error {
+	if !interfaces[0].rail.IsIPv6() {
+		return p.takeFromBlocks(interfaces)
+	}
+	for _, i := range interfaces {
+		if err := i.takeRandomAddress(); err != nil {
+			return i.fail(hook.Unexpected, fmt.Errorf("take %s: %w", i.address, err))
+		}
+	}
+	return nil
+}
+
+// takeFromBlocks gives each interface the first address of its block that nobody has.
+func (p *pod) takeFromBlocks(waiting []*podInterface) error {
 	prober, err := p.newProber(waiting)
 	if err != nil {
 		return fmt.Errorf("open a socket for ARP: %w", err)
@@ -157,7 +170,7 @@ func (i *podInterface) release() error {
 
 // netlinkAddress comes without the kernel's route to the subnet, which may hold more than the fabric.
 func (i *podInterface) netlinkAddress() *netlink.Addr {
-	prefix := netip.PrefixFrom(i.address, i.rail.Subnet(i.rail.Address).Bits())
+	prefix := i.rail.PodAddress(i.address, i.rail.Address)
 	return &netlink.Addr{IPNet: routing.IPNet(prefix), Flags: unix.IFA_F_NOPREFIXROUTE}
 }
 

@@ -3,9 +3,7 @@ package inpod
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/netip"
-	"os"
 	"slices"
 
 	"github.com/vishvananda/netlink"
@@ -21,19 +19,6 @@ import (
 // nameTemplate has the kernel choose the lowest number that is free in the pod. A full name would be refused if
 // the node had a netdev of that name.
 const nameTemplate = "rdma%d"
-
-// settings are files below /proc/sys/net, with a place for the interface's name.
-var settings = []struct{ file, value string }{
-	// With rails in one subnet, each must answer and ask for its own address alone, and take packets that the
-	// main table would send back over another.
-	{"ipv4/conf/%s/arp_ignore", "1"},
-	{"ipv4/conf/%s/arp_announce", "2"},
-	{"ipv4/conf/%s/rp_filter", "2"},
-	// NVSHMEM connects a pod's rails with each other. The kernel would drop their ARP, since it comes from a local address.
-	{"ipv4/conf/%s/accept_local", "1"},
-	// Any IPv6 address, also a link-local one, would take as many entries of the HCA's GID table as the pod's own.
-	{"ipv6/conf/%s/disable_ipv6", "1"},
-}
 
 // podInterface is the interface of one rail. The hook fills it in step by step.
 type podInterface struct {
@@ -117,15 +102,4 @@ func (i *podInterface) addLink() error {
 	}
 	i.link = links[made]
 	return i.configure()
-}
-
-func (i *podInterface) configure() error {
-	for _, setting := range settings {
-		err := os.WriteFile("/proc/sys/net/"+fmt.Sprintf(setting.file, i.link.Attrs().Name), []byte(setting.value), 0)
-		// A kernel without IPv6 has no files for it.
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
-	return nil
 }

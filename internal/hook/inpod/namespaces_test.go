@@ -169,7 +169,7 @@ func (h host) expect(script, want string) {
 const (
 	showAddresses = `ip -o -4 address | awk '/rdma/ { print $2, $4 }'`
 	showRoutes    = `ip route | awk '/rdma/' | sed 's/ \(proto\|scope\|metric\) .*//'`
-	showTraces    = `ip -o link | awk '/rdma/'; ip rule | awk '/lookup 7/'`
+	showTraces    = `ip -o link | awk '/rdma/'; ip rule | awk '/lookup 7/'; ip -6 rule | awk '/lookup 7/'`
 )
 
 // newSwitch has a bridge for each of some networks.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/hook"
 	"github.com/rdma-shared/rdma-shared-driver/internal/netlist"
+	"github.com/rdma-shared/rdma-shared-driver/internal/routing"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/hooktask"
 )
 
@@ -166,7 +167,7 @@ func (p *pod) add(missing []*podInterface) error {
 	if len(missing) == 0 {
 		return nil
 	}
-	ofNode, err := listAddresses(p.node, nil, netlink.FAMILY_V4)
+	ofNode, err := listAddresses(p.node, nil, routing.Family(missing[0].rail.Address.Addr()))
 	if err != nil {
 		return fmt.Errorf("list the node's addresses: %w", err)
 	}
@@ -189,6 +190,9 @@ func (p *pod) add(missing []*podInterface) error {
 		return err
 	}
 	for _, i := range missing {
+		if err := i.addLinkLocal(); err != nil {
+			return i.fail(hook.Unexpected, err)
+		}
 		if err := i.addRoutes(); err != nil {
 			return i.fail(hook.Unexpected, err)
 		}

@@ -32,7 +32,7 @@ func (p *pod) clusterAddresses() (found []netip.Addr, err error) {
 		return nil, err
 	}
 	for _, link := range slices.DeleteFunc(links, isStackedOutside) {
-		addresses, err := listAddresses(p.podLinks, link, netlink.FAMILY_V4)
+		addresses, err := listAddresses(p.podLinks, link, netlink.FAMILY_ALL)
 		if err != nil {
 			return nil, err
 		}
@@ -58,8 +58,8 @@ func (i *podInterface) planRoutes(ofCluster []netip.Addr) (err error) {
 
 	avoid := slices.Clone(i.task.Avoid)
 	for _, address := range ofCluster {
-		if slices.ContainsFunc(ranges, func(r blocks.Range) bool { return r.Pods.Contains(address) }) {
-			avoid = append(avoid, netip.PrefixFrom(address, address.BitLen()))
+		if slices.ContainsFunc(ranges, func(r blocks.Range) bool { return r.AllPods().Contains(address) }) {
+			avoid = append(avoid, blocks.Single(address))
 		}
 	}
 	for _, route := range i.mainRoutes {
@@ -82,9 +82,9 @@ func (i *podInterface) addRoutes() error {
 	seen := map[netip.Addr]bool{}
 	for _, route := range i.mainRoutes {
 		// rp_filter would drop the ARP of a gateway to which the pod has no route, and not every pod has a default one.
-		if gateway := route.Gateway; gateway.IsValid() && !seen[gateway] {
+		if gateway := route.Gateway; gateway.Is4() && !seen[gateway] {
 			seen[gateway] = true
-			own = append(own, blocks.Route{To: netip.PrefixFrom(gateway, gateway.BitLen())})
+			own = append(own, blocks.Route{To: blocks.Single(gateway)})
 		}
 	}
 	for table, routes := range map[int][]blocks.Route{unix.RT_TABLE_MAIN: i.mainRoutes, tableOf(i.link): own} {
@@ -94,8 +94,8 @@ func (i *podInterface) addRoutes() error {
 			}
 		}
 	}
-	rule := ruleOf(i.link)
-	rule.Src = routing.IPNet(netip.PrefixFrom(i.address, i.address.BitLen()))
+	rule := ruleOf(i.link, routing.Family(i.address))
+	rule.Src = routing.IPNet(blocks.Single(i.address))
 	if err := i.podLinks.RuleAdd(rule); err != nil {
 		return fmt.Errorf("add the rule for %s: %w", i.address, err)
 	}
@@ -105,10 +105,7 @@ func (i *podInterface) addRoutes() error {
 func (i *podInterface) addRoute(r blocks.Route, table int) error {
 	added := &netlink.Route{LinkIndex: i.link.Attrs().Index, Dst: routing.IPNet(r.To), Table: table, Priority: tableOf(i.link), Scope: netlink.SCOPE_LINK}
 	if r.Gateway.IsValid() {
-		// The gateway is a neighbour of the node, and need not lie in the pod's subnet.
-		added.Gw = r.Gateway.AsSlice()
-		added.Scope = netlink.SCOPE_UNIVERSE
-		added.Flags = int(netlink.FLAG_ONLINK)
+		i.setGateway(added, r)
 	}
 	// Several routes can lead to one destination, and the first counts.
 	if err := i.podLinks.RouteAdd(added); err != nil && !errors.Is(err, unix.EEXIST) {
@@ -117,9 +114,24 @@ func (i *podInterface) addRoute(r blocks.Route, table int) error {
 	return nil
 }
 
-func ruleOf(link netlink.Link) *netlink.Rule {
+func (i *podInterface) setGateway(route *netlink.Route, r blocks.Route) {
+	route.Scope = netlink.SCOPE_UNIVERSE
+	if r.To.Addr().Is4() && r.Gateway.Is6() {
+		route.Via = &netlink.Via{AddrFamily: netlink.FAMILY_V6, Addr: r.Gateway.AsSlice()}
+	} else {
+		route.Gw = r.Gateway.AsSlice()
+	}
+	// The gateway is a neighbour of the node, and need not lie in the pod's subnet. IPv6 refuses that flag for a
+	// gateway that another rail reaches too, so it gets the flag only where nothing else would do.
+	isKnownNeighbour := r.Gateway.Is6() && (r.Gateway.IsLinkLocalUnicast() || i.rail.Address.Contains(r.Gateway))
+	if !isKnownNeighbour {
+		route.Flags = int(netlink.FLAG_ONLINK)
+	}
+}
+
+func ruleOf(link netlink.Link, family int) *netlink.Rule {
 	rule := netlink.NewRule()
-	rule.Family = netlink.FAMILY_V4
+	rule.Family = family
 	rule.Priority = tableOf(link)
 	rule.Table = tableOf(link)
 	return rule
@@ -127,8 +139,12 @@ func ruleOf(link netlink.Link) *netlink.Rule {
 
 // removeRule removes the one thing that does not go with a link.
 func (p *pod) removeRule(link netlink.Link) error {
-	if err := p.podLinks.RuleDel(ruleOf(link)); err != nil && !errors.Is(err, unix.ENOENT) {
-		return err
+	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
+		// A kernel without IPv6 knows no rule of that family.
+		err := p.podLinks.RuleDel(ruleOf(link, family))
+		if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EAFNOSUPPORT) {
+			return err
+		}
 	}
 	return nil
 }

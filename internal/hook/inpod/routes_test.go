@@ -103,7 +103,7 @@ func (h host) reaches(other host, address, device string) {
 	h.t.Helper()
 	var listener net.Listener
 	must(h.t, other.within(func() (err error) {
-		listener, err = net.Listen("tcp4", address+":0")
+		listener, err = net.Listen("tcp", net.JoinHostPort(address, "0"))
 		return err
 	}))
 	defer listener.Close()
@@ -112,7 +112,7 @@ func (h host) reaches(other host, address, device string) {
 		return err
 	}}
 	must(h.t, h.within(func() error {
-		conn, err := dialer.Dial("tcp4", listener.Addr().String())
+		conn, err := dialer.Dial("tcp", listener.Addr().String())
 		if err == nil {
 			conn.Close()
 		}

@@ -23,6 +23,24 @@ Helm renders files in reverse order of their names, so this runs before any othe
 {{- end }}
 {{- end }}
 
+{{- /* Refuses .entries of a network whose families do not fit. They are a list, or a single entry. */}}
+{{- define "rdma.checkFamilies" }}
+{{- $families := dict }}
+{{- range $i, $entry := kindIs "slice" .entries | ternary .entries (list .entries) }}
+  {{- $path := printf "%s[%d]" $.path $i }}
+  {{- $isIPv6 := contains ":" $entry.hosts }}
+  {{- if and $isIPv6 $entry.pods }}
+    {{- fail (printf "%s: hosts %s is IPv6, where a pod takes an address in its node's /64; leave pods out" $path $entry.hosts) }}
+  {{- else if and (not $isIPv6) (or (not $entry.pods) (contains ":" (toString $entry.pods))) }}
+    {{- fail (printf "%s: hosts %s is IPv4, and needs an IPv4 pods; write it as {hosts: 192.168.0.0/21, pods: 198.18.0.0/15}" $path $entry.hosts) }}
+  {{- end }}
+  {{- $_ := set $families (toString $isIPv6) true }}
+  {{- if gt (len $families) 1 }}
+    {{- fail (printf "%s: the entries mix IPv4 and IPv6; keep those of one family, and put the others in a pool of their own" $path) }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
 {{- $config := include "rdma.config" . | fromJson }}
 {{- $keys := .Files.Get "config-keys.yaml" | fromYaml }}
 {{- include "rdma.checkKeys" (dict "path" "config" "map" $config "known" $keys.top) }}
@@ -50,6 +68,10 @@ Helm renders files in reverse order of their names, so this runs before any othe
     {{- fail (printf "%s: network needs the hook, which makes the interfaces; set cdi.hook=true" $path) }}
   {{- else if and $pool.network (ne $.Values.mode "dra") (not $.Values.cdi.enabled) }}
     {{- fail (printf "%s: network needs CDI, through which the legacy plugin names the hook; set cdi.enabled=true" $path) }}
+  {{- end }}
+  {{- /* No schema has looked into a config that is a string, so there the driver checks the entries. */}}
+  {{- if and $pool.network (kindIs "map" $.Values.config) }}
+    {{- include "rdma.checkFamilies" (dict "path" (printf "%s.network.addresses" $path) "entries" $pool.network.addresses) }}
   {{- end }}
   {{- $filled := false }}
   {{- range $key := $keys.selectors }}
