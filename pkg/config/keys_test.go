@@ -140,7 +140,7 @@ var poolKeys = []key{
 	},
 	{
 		name: networkKey,
-		doc: "`{type: macvlan, addresses: [{hosts: 192.168.0.0/21, pods: 198.18.0.0/15}]}`: a share brings [an interface and an address](../network.md) " +
+		doc: "`{type: macvlan, addresses: [{hosts: 192.168.0.0/21, pods: 198.18.0.0/15}]}`: a share brings [an interface and an address](../network.md), IPv4 or IPv6, " +
 			"on each RoCE HCA. `type` may be left out, or be `ipvlan`. `gidView: false` turns [the view of GIDs](network.md#a-job-uses-its-own-gids) off.",
 	},
 	{

@@ -69,6 +69,13 @@ func TestRailsWithOnlyIPv6(t *testing.T) {
 		}
 		c.usesOwnGIDs(c.startPair("ipvlan", "own.rdma", "own"), job.Rails, "")
 	})
+	c.step("check, where the pods' ordinary network is IPv6 too", func(c cluster) {
+		c.onBothNodes(script(c.t, "ipv6-pod-network.sh") + "ctr -n k8s.io images import --local /lab/rdma-check.tar")
+		c.create(libraryPod("sample", "node-1", "runc", "own"))
+		c.ready("sample")
+		h.Contains(c.t, c.pod("sample").Status.PodIP, "fd77:1::")
+		c.checkSays("rdma/own --image "+lab.CheckImage, 0, "4 of 4 ports passed")
+	})
 }
 
 func TestPointToPointRails(t *testing.T) {
