@@ -62,7 +62,7 @@ func TestRailsWithOnlyIPv6(t *testing.T) {
 		c.checkSays("rdma/own", 2, "rxe1 suspect no message passes", "2 of 4 ports passed")
 		c.must(c.OnNode("node-2", noFilter))
 	})
-	c.step("ipvlan, from a suggestion", func(c cluster) {
+	c.step("ipvlan from a suggestion", func(c cluster) {
 		c.install(valuesFile(c.t, pool+strings.Replace(c.suggestion("rdma/own", "fd00::/8"), "macvlan", "ipvlan", 1))...)
 		for _, node := range []string{"node-1", "node-2"} {
 			c.inspectSays(node, "pods get one ipvlan each on ib1")
@@ -90,7 +90,7 @@ func TestPointToPointRails(t *testing.T) {
 		c.inspectSays("node-1", "is empty: a macvlan would get no traffic on a point-to-point rail (172.24.0.3/31 on p2p)")
 		c.waitForKubectl("<>", "get", "resourceslices", "-o", "jsonpath=<{.items[*].spec.devices[*].name}>")
 	})
-	c.step("ipvlan, as suggested", func(c cluster) {
+	c.step("ipvlan as suggested", func(c cluster) {
 		c.install(valuesFile(c.t, pool+suggested)...)
 		c.create(podOn("first", "node-1", "rdma/routed: 1"), podOn("second", "node-2", "rdma/routed: 1"))
 		c.ready("first", "second")
@@ -115,7 +115,7 @@ func TestPointToPointRails(t *testing.T) {
 // The driver finds the parents among the netdevs of testdata/bgp.sh. Its hook then runs on bare network namespaces.
 func TestRoutesFromBGPAndInAVRF(t *testing.T) {
 	c := start(t)
-	t.Log(c.guest(script(t, "bgp.sh")))
+	h.Equal(t, "the errors of FRR", "", c.guest(script(t, "bgp.sh")))
 	c.waitFor("172.25.0.0/16 nhid", func() (string, error) { return c.Guest("ip route") })
 	c.waitFor("fd00:90::/28 nhid", func() (string, error) { return c.Guest("ip -6 route") })
 	const (

@@ -16,7 +16,7 @@ done
 # The pods' addresses are random, so the netdev gets its copy of each when that appears. A deprecated one is no parent.
 cat >/tmp/copy-addresses <<'END'
 ip -6 -o monitor address all-nsid | while read -r line; do
-	case $line in *" rdma"*" fd00:1"*) ;; *) continue ;; esac
+	case $line in *" fd00:1"*"/64 "*) ;; *) continue ;; esac
 	address=fd00:${line#* fd00:}
 	address=${address%%/*}
 	rail=${address#fd00:1}
