@@ -24,11 +24,11 @@ QUICK := TestDRA|TestLegacy|TestAJobOnTwoNodes|TestNCCLAndUCXUseThePodsGIDs|Test
 .PHONY: build image check-image dist test lint generate fuzz lab demo e2e-quick e2e bench clean
 
 build: ## the binaries, in bin/
-	$(BUILD) -o bin/ ./cmd/kubelet-plugin ./cmd/legacy-plugin ./cmd/rdma-probe ./cmd/rdma-hook ./cmd/kubectl-rdma
+	$(BUILD) -o bin/ ./cmd/...
 
 image: ## an OCI archive for ARCHS, in dist/
 	for arch in $(ARCHS); do \
-		GOOS=linux GOARCH=$$arch $(BUILD) -o $(DIST)/linux-$$arch/ ./cmd/kubelet-plugin ./cmd/legacy-plugin ./cmd/rdma-probe ./cmd/rdma-hook || exit; \
+		GOOS=linux GOARCH=$$arch $(BUILD) -o $(DIST)/linux-$$arch/ ./cmd/kubelet-plugin ./cmd/legacy-plugin ./cmd/rdma-probe ./cmd/rdma-hook ./cmd/scheduled-check || exit; \
 	done
 	go run ./deployments/container -o $(DIST)/rdma-shared-driver-$(VERSION).oci.tar -tag $(VERSION) $(ARCHS:%=$(DIST)/linux-%)
 

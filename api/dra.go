@@ -16,6 +16,9 @@ const CordonNotes = DriverName + "/cordon-notes"
 // CheckImage is the annotation of the chart's ConfigMap that has the default image of "kubectl rdma check".
 const CheckImage = DriverName + "/check-image"
 
+// FabricReady is the type of the Node's condition that has the result of the scheduled check.
+const FabricReady = "RDMAFabricReady"
+
 // CapacityShares is the capacity of a device in the capacity layout.
 const CapacityShares = "shares"
 

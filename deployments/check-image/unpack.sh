@@ -43,7 +43,7 @@ find usr/share/doc -type f ! -name copyright -delete
 for name in bin lib lib64; do
 	[ ! -e usr/$name ] || ln -s usr/$name $name
 done
-# The check needs the first two. The others are for whoever looks around in a pod.
-for applet in sh sleep cat grep id ip ls ping ps timeout; do
+# The check needs the first two, and uses the third. The others are for whoever looks around in a pod.
+for applet in sh sleep taskset cat grep id ip ls ping ps timeout; do
 	ln -s busybox usr/bin/$applet
 done

@@ -32,7 +32,7 @@ const checkExample = `  kubectl rdma check rdma/roce --image registry.example.co
   kubectl rdma check pod/train-0 -n team-a`
 
 // poolFlags are those that make no sense with pod/NAME.
-var poolFlags = []string{"image", "node", "selector", "annotation", "host-network", "bandwidth", "cordon", "timeout", "run-timeout"}
+var poolFlags = []string{"image", "node", "selector", "annotation", "host-network", "bandwidth", "cordon", "seed", "timeout", "run-timeout"}
 
 var checkFlags = check.OptionNames{
 	Image:        "--image",
@@ -78,8 +78,9 @@ func NewCmdCheck(f cmdutil.Factory, streams genericiooptions.IOStreams) *cobra.C
 	flags.BoolVar(&o.hostNetwork, "host-network", false, "Give the pods hostNetwork; by default they get it only if they see no GID without")
 	flags.BoolVar(&o.Bandwidth, "bandwidth", false, "Also measure each port's rate, which disturbs jobs for some seconds")
 	flags.BoolVar(&o.cordonFailed, "cordon", false, "Cordon the HCAs that have failed, unless they are many")
-	flags.DurationVar(&o.StartTimeout, "timeout", 5*time.Minute, "How long the pods may take to start")
-	flags.DurationVar(&o.RunTimeout, "run-timeout", 30*time.Second, "How long one run of perftest may take")
+	flags.Uint64Var(&o.Seed, "seed", 0, "Pair the ports as an earlier check did, which has printed this number")
+	flags.DurationVar(&o.StartTimeout, "timeout", check.DefaultStartTimeout, "How long the pods may take to start")
+	flags.DurationVar(&o.RunTimeout, "run-timeout", check.DefaultRunTimeout, "How long one run of perftest may take")
 	flags.StringVarP(&o.container, "container", "c", "", "With pod/NAME, the container to look at")
 	completeFlag(command, "node", completion(f, nodes))
 	return command
@@ -93,6 +94,9 @@ func (o *checkOptions) Complete(f cmdutil.Factory, args []string) (err error) {
 	}
 	for i := range o.Nodes {
 		o.Nodes[i] = nodeName(o.Nodes[i])
+	}
+	if !o.changed("seed") {
+		o.Seed = check.NewSeed()
 	}
 	if o.changed("host-network") {
 		o.HostNetwork = &o.hostNetwork
@@ -153,17 +157,17 @@ func (o *checkOptions) Run(ctx context.Context) error {
 	o.Names = checkFlags
 	o.Warn = o.warn
 	o.Say = func(format string, args ...any) { fmt.Fprintf(o.ErrOut, format+"\n", args...) }
-	results, faults, err := check.Run(ctx, o.client, view, o.Options)
+	outcome, err := check.Run(ctx, o.client, view, o.Options)
 	if err != nil {
 		return err
 	}
-	if err := o.printPorts(results, faults, time.Since(started)); err != nil {
+	if err := o.printPorts(outcome.Results, outcome.Faults, time.Since(started)); err != nil {
 		return err
 	}
 	if o.cordonFailed {
-		o.cordonWhatFailed(ctx, results)
+		o.cordonWhatFailed(ctx, outcome)
 	}
-	return verdictOn(results)
+	return verdictOn(outcome.Results)
 }
 
 func (o *checkOptions) findImage(ctx context.Context) (err error) {
@@ -177,11 +181,10 @@ func (o *checkOptions) findImage(ctx context.Context) (err error) {
 }
 
 // cordonWhatFailed only warns of its errors, so that the exit status still tells of the ports.
-func (o *checkOptions) cordonWhatFailed(ctx context.Context, results []fabric.Result) {
-	failed := slices.DeleteFunc(slices.Clone(results), func(r fabric.Result) bool { return r.Verdict != fabric.Failed })
-	if len(failed) > 1 && 10*len(failed) > len(results) {
-		o.warn("nothing is cordoned: %d of %d ports have failed, and so many mostly have one cause outside the nodes.", len(failed), len(results))
-		return
+func (o *checkOptions) cordonWhatFailed(ctx context.Context, outcome *check.Outcome) {
+	failed, spared := outcome.ToCordon()
+	for _, why := range spared {
+		o.warn("%s", why)
 	}
 	// The standard output may be JSON.
 	aside := o.common

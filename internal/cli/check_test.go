@@ -1,14 +1,16 @@
 package cli
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -28,11 +30,11 @@ const (
 
 // runCheck returns the exit status, what is printed as the result, and all the rest.
 func runCheck(ctx context.Context, fleet *fakefleet.Fleet, args string) (status int, stdout, stderr string) {
-	var out, errOut bytes.Buffer
+	var out, errOut lockedBuffer
 	root := NewCmdRDMA("test", genericiooptions.IOStreams{Out: &out, ErrOut: &errOut})
 	root.SetArgs(append([]string{"check", "--kubeconfig", fleet.Kubeconfig}, strings.Split(args, " ")...))
 	status = ExitStatus(root.ExecuteContext(ctx))
-	return status, out.String(), errOut.String()
+	return status, out.text.String(), errOut.text.String()
 }
 
 // badPort makes the runs of node-2's mlx5_1 say something, with any partner.
@@ -63,6 +65,50 @@ func rejects(rejection report.Rejection) func(int, *report.Report) {
 			r.Pools[0].HCAs = r.Pools[0].HCAs[:1]
 			r.Pools[0].Rejected = []report.Rejection{rejection}
 		}
+	}
+}
+
+func onInfiniBand(_ int, lines string) string {
+	return strings.ReplaceAll(lines, "link_layer Ethernet", "link_layer InfiniBand\ngids/0 fe80:0000:0000:0000:0002:c903:0000:0001")
+}
+
+// limitedMembers gives each node a full key of its own, and all but the last a common one.
+func limitedMembers(node int, r *report.Report) {
+	for i := range r.HCAs {
+		r.HCAs[i].Ports[0] = report.Port{Number: 1, State: "ACTIVE", LinkLayer: "InfiniBand", DefaultPKey: "0x7fff"}
+		r.HCAs[i].FullPKeys = []report.PKey{{Port: 1, Index: 1, Key: fmt.Sprint("0x810", node)}}
+		if node < 5 {
+			r.HCAs[i].FullPKeys = append(r.HCAs[i].FullPKeys, report.PKey{Port: 1, Index: 2, Key: "0x8001"})
+		}
+	}
+}
+
+// inTwoFabrics gives the first two nodes other subnets than the rest, and no node a route beyond its own.
+func inTwoFabrics(node int, r *report.Report) {
+	r.Pools[0].Network = &report.Network{}
+	for rail := range r.HCAs {
+		address := netip.MustParsePrefix(fmt.Sprintf("172.%d.%d.%d/24", 16+min(node/2, 1), rail, node+1))
+		r.HCAs[rail].Addresses = []report.Address{{Prefix: address, Routes: []netip.Prefix{address.Masked()}}}
+		r.Pools[0].Network.Rails = append(r.Pools[0].Network.Rails, report.Rail{HCA: r.HCAs[rail].Name, Address: address.String()})
+	}
+}
+
+// firstTryOfEveryThird refuses with 429 and 503 in turn. It spares the Job, without which a check only warns.
+func firstTryOfEveryThird() func(request string) int {
+	var mu sync.Mutex
+	var calls int
+	refusals := map[string]int{}
+	return func(request string) int {
+		mu.Lock()
+		defer mu.Unlock()
+		calls++
+		// An exec that is refused as a GET is tried again as a POST.
+		_, url, _ := strings.Cut(request, " ")
+		if calls%3 != 0 && refusals[url] != 1 || refusals[url] > 1 || !strings.Contains(url, "/v1/") || strings.Contains(url, "/jobs") {
+			return 0
+		}
+		refusals[url]++
+		return []int{http.StatusTooManyRequests, http.StatusServiceUnavailable}[calls%2]
 	}
 }
 
@@ -115,6 +161,41 @@ func TestCheckOfAPool(t *testing.T) {
 		"not selected": {fleet{Report: rejects(report.Rejection{Selector: "ifNames"})}, "", 0, []string{"11 of 11"}},
 		"dead rail": {fleet{Perftest: func(_, _, rail int, _ bool) string { return []string{"", hangs}[rail] }}, "", 2,
 			[]string{"CAUSE 6 nodes mlx5_1 suspect 6 of the 6 ports of this rail: no message passes", "!node-"}},
+
+		"an MTU that is the same to RoCE": {fleet{Survey: onNode2("rdma1 9000", "rdma1 9216")}, "", 0, []string{"12 of 12", "!MTU"}},
+		"a switch with all rails of two nodes is cut off": {fleet{Perftest: func(from, to, _ int, _ bool) string {
+			return map[bool]string{true: hangs}[from < 2 != (to < 2)]
+		}}, " --cordon", 2, []string{"CAUSE 2 nodes mlx5_0,mlx5_1 suspect 2 of the 6 ports of this rail: they reach each other", "(node-0, node-1) 8 of 12", "!cordoned"}},
+		"two fabrics with no route": {fleet{Report: inTwoFabrics, Perftest: func(from, to, _ int, _ bool) string {
+			return map[bool]string{true: hangs}[from < 2 != (to < 2)]
+		}}, "", 0, []string{"2 nodes mlx5_0,mlx5_1 ok", "a fabric of their own", "12 of 12"}},
+		"a slow fabric": {fleet{Survey: func(_ int, lines string) string {
+			return strings.ReplaceAll(lines, "port 1\n", "port 1\nrate 800 Gb/sec (8X NDR)\n")
+		}}, " --bandwidth", 0,
+			[]string{"node-0 mlx5_0 ok 390 390 it sends at 390 Gb/s, as others do, which is 49% of its link's 800"}},
+
+		"InfiniBand": {fleet{Survey: onInfiniBand, PerftestOptions: "-x 0"}, "", 0, []string{"12 of 12"}},
+		"limited members": {fleet{Survey: onInfiniBand, Report: limitedMembers, PerftestOptions: "-x 0 --pkey_index=2"}, "", 1,
+			[]string{"node-5 mlx5_0,mlx5_1 untested it is a limited member", "10 of 12"}},
+		"InfiniBand ports that are down, where no pod runs": {fleet{Survey: onInfiniBand, PerftestOptions: "-x 0", Report: func(node int, r *report.Report) {
+			r.HCAs[0].Ports[0].LinkLayer = "InfiniBand"
+			r.HCAs[1].Ports[0] = report.Port{Number: 1, LinkLayer: "InfiniBand", State: map[bool]string{true: "DOWN", false: "ACTIVE"}[node < 3]}
+		}, Admit: func(node int, _ *corev1.Pod) error {
+			return map[bool]error{true: errors.New("exceeded quota")}[node < 3]
+		}}, "", 2,
+			[]string{"node-0 mlx5_1 failed the port is DOWN", "node-2 mlx5_1 failed the port is DOWN", "!of this rail"}},
+		"OpenShift": {fleet{Admit: func(_ int, pod *corev1.Pod) error {
+			return map[bool]error{true: errors.New("unable to validate against any security context constraint")}[pod.Spec.SecurityContext.RunAsUser != nil]
+		}}, "", 0, []string{"12 of 12"}},
+		"pods with only IPv6": {fleet{PerftestOptions: "-x 3 --ipv6-addr", Admit: func(node int, pod *corev1.Pod) error {
+			pod.Status.PodIPs = []corev1.PodIP{{IP: fmt.Sprint("fd77::", node)}}
+			return nil
+		}}, "", 0, []string{"12 of 12"}},
+
+		"every third call meets a busy server": {fleet{Fails: firstTryOfEveryThird()}, "", 0, []string{"12 of 12", "!Warning"}},
+		"a driver does not answer": {fleet{Survey: onNode2("hca mlx5_1", "absent mlx5_1"), Fails: func(request string) int {
+			return map[bool]int{true: http.StatusInternalServerError}[strings.Contains(request, "driver-2/exec")]
+		}}, "", 1, []string{"node-2 mlx5_0", "untested it passes, but an HCA that the pod did not get would go unnoticed", "10 of"}},
 
 		"one node":            {fleet{Perftest: badPort(false, hangs)}, " --node node-2", 2, []string{"each of 3 nodes", "node-2 mlx5_1 failed", "1 of 2 ports passed, on 1 node,"}},
 		"a bad borrowed node": {fleet{Perftest: badPort(false, hangs)}, " --node node/node-1", 0, []string{"2 of 2 ports passed"}},
@@ -222,6 +303,48 @@ func TestCheckCordonsFewPortsAndNotMany(t *testing.T) {
 				t.Errorf("the cordon lacks the HCA or the cause: %s", cordon)
 			}
 		}
+	}
+}
+
+func TestPodsThatVanishBlameNoPort(t *testing.T) {
+	t.Parallel()
+	var fleet *fakefleet.Fleet
+	var vanish sync.Once
+	isGone := func(node int) bool { return node%10 == 3 }
+	fleet = fakefleet.Start(t, fakefleet.Options{Nodes: 50, Rails: 2, Perftest: func(from, to, _ int, _ bool) string {
+		vanish.Do(func() {
+			for node := 3; node < 50; node += 10 {
+				fleet.DeletePodOn(node)
+			}
+		})
+		return map[bool]string{true: hangs}[isGone(from) || isGone(to)]
+	}})
+	status, stdout, stderr := runCheck(t.Context(), fleet, checkIt+" --cordon")
+	out := strings.Join(strings.Fields(stdout+stderr), " ")
+	if status != 1 || !strings.Contains(out, "CAUSE node-13 and 4 more mlx5_0,mlx5_1 untested something has deleted the pod 90 of 100") || strings.Contains(out, "cordoned") {
+		t.Errorf("exit status %d:\n%s%s", status, stderr, stdout)
+	}
+}
+
+func TestASeedRepeatsACheck(t *testing.T) {
+	t.Parallel()
+	pairsWith := func(args string) (pairs []string, seed string) {
+		var mu sync.Mutex
+		fleet := fakefleet.Start(t, fakefleet.Options{Nodes: 12, Rails: 1, Perftest: func(from, to, _ int, _ bool) string {
+			mu.Lock()
+			defer mu.Unlock()
+			pairs = append(pairs, fmt.Sprint(from, ">", to))
+			return ""
+		}})
+		_, stdout, _ := runCheck(t.Context(), fleet, checkIt+args)
+		slices.Sort(pairs)
+		return pairs, regexp.MustCompile(`--seed \d+`).FindString(stdout)
+	}
+	first, seed := pairsWith("")
+	again, _ := pairsWith(" " + seed)
+	other, _ := pairsWith("")
+	if !slices.Equal(first, again) || slices.Equal(first, other) {
+		t.Errorf("with %q:\n%v\n%v\nand with another:\n%v", seed, first, again, other)
 	}
 }
 

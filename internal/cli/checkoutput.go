@@ -3,18 +3,21 @@ package cli
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/cluster"
 	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/fabric"
+	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
 )
 
 // checkResult is a stable format.
 type checkResult struct {
 	Results []portResult         `json:"results"`
 	Rails   []fabric.RailFault   `json:"rails,omitempty"`
+	Seed    uint64               `json:"seed"`
 	Lacking []cluster.Permission `json:"lacking,omitempty"`
 }
 
@@ -25,7 +28,7 @@ type portResult struct {
 
 func (o *checkOptions) printPorts(results []fabric.Result, faults []fabric.RailFault, took time.Duration) error {
 	if o.forPrograms() {
-		all := checkResult{Rails: faults, Lacking: o.client.Lacking()}
+		all := checkResult{Rails: faults, Seed: o.Seed, Lacking: o.client.Lacking()}
 		for _, r := range results {
 			all.Results = append(all.Results, portResult{o.Pool, r})
 		}
@@ -33,10 +36,7 @@ func (o *checkOptions) printPorts(results []fabric.Result, faults []fabric.RailF
 	}
 	o.warnOfPermissions()
 	rows := [][]string{o.portRow("NODE", "HCA", "VERDICT", "SEND Gb/s", "RECEIVE Gb/s", "CAUSE")}
-	for _, f := range faults {
-		cause := fmt.Sprintf("%d of the %d ports of this rail: %s", f.Bad, f.Ports, f.Cause)
-		rows = append(rows, o.portRow(fmt.Sprint(f.Bad, " nodes"), f.HCA, string(f.Verdict), "", "", cause))
-	}
+	rows = append(rows, o.faultRows(faults)...)
 	rows = append(rows, o.portRows(results)...)
 	if len(rows) > 1 {
 		if err := o.printTable(rows); err != nil {
@@ -58,8 +58,31 @@ func (o *checkOptions) printPorts(results []fabric.Result, faults []fabric.RailF
 	if nodes.Len() == 1 {
 		onNodes = "1 node"
 	}
-	_, err := fmt.Fprintf(o.Out, "%d of %d ports passed, on %s, in %.0f s.\n", passed, ports, onNodes, took.Seconds())
+	_, err := fmt.Fprintf(o.Out, "%d of %d ports passed, on %s, in %.0f s, with --seed %d.\n", passed, ports, onNodes, took.Seconds(), o.Seed)
 	return err
+}
+
+// faultRows has one row for the same fault of the same nodes on several rails, as when one switch has all their ports.
+func (o *checkOptions) faultRows(faults []fabric.RailFault) (rows [][]string) {
+	for len(faults) > 0 {
+		first := faults[0]
+		nodes := sets.New(first.Nodes...)
+		var hcas []string
+		faults = slices.DeleteFunc(slices.Clone(faults), func(f fabric.RailFault) bool {
+			isAlike := f.Cause == first.Cause && nodes.Equal(sets.New(f.Nodes...))
+			if isAlike {
+				hcas = append(hcas, f.HCA)
+			}
+			return isAlike
+		})
+		names := slices.SortedFunc(slices.Values(first.Nodes), wording.CompareNames)
+		cause := fmt.Sprintf("%d of the %d ports of this rail: %s", len(names), first.Ports, first.Cause)
+		if 2*len(names) <= first.Ports {
+			cause += " (" + wording.List(names) + ")"
+		}
+		rows = append(rows, o.portRow(fmt.Sprint(len(names), " nodes"), strings.Join(hcas, ","), string(first.Verdict), "", "", cause))
+	}
+	return rows
 }
 
 func (o *checkOptions) portRow(node, hca, verdict, send, receive, cause string) []string {

@@ -1,12 +1,10 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
@@ -116,23 +114,7 @@ func (o *common) cordon(ctx context.Context, node string, hcas []string, reason 
 
 // writeCordon adds the HCAs to the node's cordon. r is nil if no driver there could be asked.
 func (o *hcaOptions) writeCordon(ctx context.Context, drivers []cluster.Driver, r *report.Report) error {
-	now := time.Now().UTC().Truncate(time.Second)
-	err := o.editCordon(ctx, r, func(entries []cordon.Entry) []cordon.Entry {
-		for _, name := range o.hcas {
-			i := slices.IndexFunc(entries, func(e cordon.Entry) bool { return sameHCAs(r, e.HCA, name) })
-			if i < 0 {
-				i = len(entries)
-				entries = append(entries, cordon.Entry{HCA: name})
-			}
-			// A second cordon keeps the time of the first, since that tells which pods still hold the HCA.
-			entry := &entries[i]
-			entry.Name = entry.Label()
-			entry.HCA = lastingName(r, entry.HCA)
-			entry.Reason = cmp.Or(o.reason, entry.Reason)
-			entry.Since = cmp.Or(entry.Since, now)
-		}
-		return entries
-	})
+	err := o.editCordon(ctx, r, cluster.Cordoning(r, o.hcas, o.reason))
 	if err != nil {
 		return err
 	}
@@ -145,26 +127,6 @@ func (o *hcaOptions) writeCordon(ctx context.Context, drivers []cluster.Driver, 
 	return nil
 }
 
-// lastingName returns a name for the same HCA that outlives a reboot or a reload of the kernel driver, which can
-// renumber HCAs. That is its PCI address. Where subfunctions share the address, or there is none, it is its netdev.
-func lastingName(r *report.Report, name string) string {
-	if r == nil {
-		return name
-	}
-	for _, hca := range r.HCAs {
-		if !slices.Equal(r.HCAsCalled(name), []string{hca.Name}) {
-			continue
-		}
-		if sameHCAs(r, hca.PCIAddress, name) {
-			return hca.PCIAddress
-		}
-		if len(hca.Netdevs) > 0 && sameHCAs(r, hca.Netdevs[0].Name, name) {
-			return hca.Netdevs[0].Name
-		}
-	}
-	return name
-}
-
 func (o *uncordonOptions) Run(ctx context.Context) error {
 	if len(o.hcas) == 0 {
 		return o.editCordon(ctx, nil, func([]cordon.Entry) []cordon.Entry { return nil })
@@ -173,7 +135,7 @@ func (o *uncordonOptions) Run(ctx context.Context) error {
 	return o.editCordon(ctx, r, func(entries []cordon.Entry) []cordon.Entry {
 		left := slices.Clone(entries)
 		for _, name := range o.hcas {
-			meant := func(e cordon.Entry) bool { return sameHCAs(r, e.HCA, name) }
+			meant := func(e cordon.Entry) bool { return r.SameHCAs(e.HCA, name) }
 			if !slices.ContainsFunc(entries, meant) {
 				// The card may have gone or have another name by now, and status still shows this one.
 				meant = func(e cordon.Entry) bool { return e.Name == name }
@@ -187,18 +149,9 @@ func (o *uncordonOptions) Run(ctx context.Context) error {
 	})
 }
 
-// sameHCAs reports whether two names, such as a netdev and a PCI address, are known to stand for the same HCAs.
-func sameHCAs(r *report.Report, a, b string) bool {
-	return a == b || r != nil && len(r.HCAsCalled(a)) > 0 && slices.Equal(r.HCAsCalled(a), r.HCAsCalled(b))
-}
-
 // editCordon changes the node's cordon, and prints what it is then.
 func (o *hcaOptions) editCordon(ctx context.Context, r *report.Report, edit func([]cordon.Entry) []cordon.Entry) error {
-	entries, err := o.client.EditCordon(ctx, o.node, func(entries []cordon.Entry) []cordon.Entry {
-		entries = edit(entries)
-		renameRenumbered(r, entries)
-		return entries
-	})
+	entries, err := o.client.EditCordon(ctx, o.node, r, edit)
 	switch {
 	case err != nil:
 	case len(entries) == 0:
@@ -207,16 +160,4 @@ func (o *hcaOptions) editCordon(ctx context.Context, r *report.Report, edit func
 		_, err = fmt.Fprintf(o.Out, "node/%s has cordoned: %s\n", o.node, escape(strings.Join(cordon.Labels(entries), ", "), ""))
 	}
 	return err
-}
-
-// renameRenumbered gives each entry whose name no longer stands for its card the name that the card has now.
-func renameRenumbered(r *report.Report, entries []cordon.Entry) {
-	if r == nil {
-		return
-	}
-	for i, entry := range entries {
-		if now := r.HCAsCalled(entry.HCA); len(now) == 1 && !sameHCAs(r, entry.HCA, entry.Label()) {
-			entries[i].Name = now[0]
-		}
-	}
 }

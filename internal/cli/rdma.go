@@ -7,10 +7,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
-	"k8s.io/client-go/rest"
 	cmdutil "k8s.io/kubectl/pkg/cmd/util"
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/cluster"
@@ -31,13 +29,7 @@ func NewCmdRDMA(version string, streams genericiooptions.IOStreams) *cobra.Comma
 	root.SetOut(streams.Out)
 	root.SetErr(streams.ErrOut)
 	root.SetErrPrefix("error:")
-	flags := genericclioptions.NewConfigFlags(true).WithWrapConfigFn(func(config *rest.Config) *rest.Config {
-		// The pages of a list come one after another, so the default of 5 requests a second would only add pauses.
-		config.QPS = -1
-		config.ContentType = runtime.ContentTypeProtobuf
-		config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-		return config
-	})
+	flags := genericclioptions.NewConfigFlags(true).WithWrapConfigFn(cluster.ForLargeLists)
 	flags.AddFlags(root.PersistentFlags())
 	f := cmdutil.NewFactory(flags)
 	completeFlag(root, "namespace", completion(f, namespaces))
@@ -93,11 +85,11 @@ type common struct {
 // Complete reads the kubeconfig. It makes no request.
 func (o *common) Complete(f cmdutil.Factory, args []string) (err error) {
 	o.args = args
-	o.client = &cluster.Client{}
-	if o.client.Config, err = f.ToRESTConfig(); err != nil {
+	config, err := f.ToRESTConfig()
+	if err != nil {
 		return err
 	}
-	if o.client.Interface, err = f.KubernetesClientSet(); err != nil {
+	if o.client, err = cluster.NewClient(config); err != nil {
 		return err
 	}
 	o.namespace, _, err = f.ToRawKubeConfigLoader().Namespace()

@@ -10,11 +10,14 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	cmdutil "k8s.io/kubectl/pkg/cmd/util"
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/cordon"
+	"github.com/rdma-shared/rdma-shared-driver/internal/fabricready"
 	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/cluster"
 	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
 )
@@ -42,6 +45,15 @@ type poolOnNode struct {
 	Cordon []string `json:"cordon,omitempty"`
 	// ByPlugin has the count of each plugin that serves the pool. In mode both, each has shares of its own.
 	ByPlugin map[string]count `json:"through"`
+	// Fabric is the result of the scheduled check, which is of all pools of the node.
+	Fabric *fabricCheck `json:"fabric,omitempty"`
+}
+
+// fabricCheck is a Node's condition RDMAFabricReady.
+type fabricCheck struct {
+	Ready   corev1.ConditionStatus `json:"ready"`
+	Checked time.Time              `json:"checked"`
+	Message string                 `json:"message"`
 }
 
 // count is the shares of a pool. Used and Free are nil if the user may not read who holds them.
@@ -98,12 +110,29 @@ func (o *statusOptions) Run(ctx context.Context) error {
 	if err := o.printTable(tableByPool(rows)); err != nil {
 		return err
 	}
-	fmt.Fprintln(o.Out)
-	if err := o.printTable(tableByNode(rows, o.output == "wide")); err != nil || len(cordons) == 0 {
-		return err
+	for _, table := range [][][]string{tableByNode(rows, o.output == "wide"), tableOfCordons(cordons), tableOfChecks(rows)} {
+		if len(table) == 1 {
+			continue
+		}
+		fmt.Fprintln(o.Out)
+		if err := o.printTable(table); err != nil {
+			return err
+		}
 	}
-	fmt.Fprintln(o.Out)
-	return o.printTable(tableOfCordons(cordons))
+	return nil
+}
+
+// tableOfChecks has the nodes that have not passed the scheduled check.
+func tableOfChecks(rows []poolOnNode) [][]string {
+	table := [][]string{{"NODE", "FABRIC READY", "CHECKED", "MESSAGE"}}
+	listed := sets.New[string]()
+	for _, row := range rows {
+		if row.Fabric != nil && row.Fabric.Ready != corev1.ConditionTrue && !listed.Has(row.Node) {
+			listed.Insert(row.Node)
+			table = append(table, []string{row.Node, string(row.Fabric.Ready), row.Fabric.Checked.Format(time.RFC3339), row.Fabric.Message})
+		}
+	}
+	return table
 }
 
 // notedCordons returns the entries that say why and when, of the nodes in rows.
@@ -138,6 +167,9 @@ func poolsOnNodes(view *cluster.View) []poolOnNode {
 			rows = append(rows, poolOnNode{Name: offer.Pool, Node: offer.Node, count: noShares(), Healthy: true, Cordon: view.Cordon(offer.Node), ByPlugin: map[string]count{}})
 		}
 		row := &rows[len(rows)-1]
+		if condition := fabricready.Of(view.Nodes[offer.Node]); condition != nil {
+			row.Fabric = &fabricCheck{condition.Status, condition.LastHeartbeatTime.UTC(), condition.Message}
+		}
 		own := count{Shares: offer.Shares()}
 		if view.SeesHolders[offer.Plugin] {
 			own.Used = &offer.Used
@@ -200,11 +232,18 @@ func tableByPool(rows []poolOnNode) [][]string {
 
 func tableByNode(rows []poolOnNode, wide bool) [][]string {
 	table := [][]string{{"POOL", "NODE", "SHARES", "USED", "FREE", "STATE", "CORDON"}}
+	isChecked := slices.ContainsFunc(rows, func(row poolOnNode) bool { return row.Fabric != nil })
+	if isChecked {
+		table[0] = append(table[0], "FABRIC READY")
+	}
 	if wide {
 		table[0] = append(table[0], "DRA", "LEGACY")
 	}
 	for _, row := range rows {
 		cells := slices.Concat([]string{row.Name, row.Node}, row.cells(), []string{row.State, strings.Join(row.Cordon, ",")})
+		if isChecked {
+			cells = append(cells, row.Fabric.cell())
+		}
 		if wide {
 			cells = append(cells, row.usedOf(cluster.DRA), row.usedOf(cluster.Legacy))
 		}
@@ -221,4 +260,11 @@ func (row poolOnNode) usedOf(plugin string) string {
 	}
 	cells := own.cells()
 	return cells[1] + "/" + cells[0]
+}
+
+func (c *fabricCheck) cell() string {
+	if c == nil {
+		return ""
+	}
+	return fmt.Sprintf("%s (%s ago)", c.Ready, duration.HumanDuration(time.Since(c.Checked)))
 }

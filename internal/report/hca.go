@@ -39,6 +39,8 @@ type Address struct {
 	Netdev string       `json:"netdev"`
 	Prefix netip.Prefix `json:"prefix"`
 	Down   bool         `json:"down,omitempty"`
+	// Routes has the destinations that the node reaches from the address. It is absent if they are many, or not known.
+	Routes []netip.Prefix `json:"routes,omitempty"`
 }
 
 // Function is the PCI function of an HCA.

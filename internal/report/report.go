@@ -150,6 +150,11 @@ func (r *Report) HCAsCalled(name string) (hcas []string) {
 	return hcas
 }
 
+// SameHCAs reports whether two names, such as a netdev and a PCI address, are known to stand for the same HCAs. r may be nil.
+func (r *Report) SameHCAs(a, b string) bool {
+	return a == b || r != nil && len(r.HCAsCalled(a)) > 0 && slices.Equal(r.HCAsCalled(a), r.HCAsCalled(b))
+}
+
 // HasCordoned reports whether the Node's cordon has taken an HCA out of the pool.
 func (p Pool) HasCordoned() bool {
 	return slices.ContainsFunc(p.Rejected, func(r Rejection) bool { return r.Selector == CordonCheck })

@@ -35,10 +35,10 @@ func BenchmarkCheck(b *testing.B) {
 			h.Contains(b, string(out), fmt.Sprintf("%d of %d ports passed", nodes*rails-nodes/10, nodes*rails), fmt.Sprint(nodes/10, " failed\n"))
 			h.Equal(b, "what is left", nil, fleet.Left())
 
-			hold(b, float64(strings.Count(string(out), "Round ")), 3, "rounds")
-			// A node costs four calls for its pod and its claim, and six execs at most. A few more are for the whole check.
-			const forTheWhole = 40
-			hold(b, float64(len(fleet.Requests(""))), float64(10*nodes+forTheWhole), "calls")
+			hold(b, float64(strings.Count(string(out), "Round ")), 6, "rounds")
+			// A node costs four calls for its pod and its claim, three execs, and one more in each round. A few are for the whole check.
+			const forTheWhole = 60
+			hold(b, float64(len(fleet.Requests(""))), float64(13*nodes+forTheWhole), "calls")
 			hold(b, float64(fleet.MostAtOnce()), 65, "calls-at-once")
 			hold(b, took.Seconds(), 120, "s")
 			hold(b, float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1024, 300, "MiB")

@@ -47,6 +47,17 @@ func listenOn(t *testing.T, dir, program string, args ...string) string {
 	return address
 }
 
+// startPrometheus runs one with the rules.yaml in dir and one scrape job. It returns a function that counts a query's series.
+func startPrometheus(t *testing.T, dir, job, interval string) func(query string) int {
+	const config = "{global: {scrape_interval: %s, evaluation_interval: %[1]s}, rule_files: [rules.yaml], scrape_configs: [{job_name: pods, %s}]}"
+	h.Must(t, os.WriteFile(dir+"/prometheus.yml", fmt.Appendf(nil, config, interval, job), 0o644))
+	address := listenOn(t, dir, checkout.Cached("prometheus/usr/bin/prometheus"), "--config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address=ADDRESS")
+	return func(query string) int {
+		out, _ := exec.Command(checkout.Cached("prometheus/usr/bin/promtool"), "query", "instant", "http://"+address, query).Output()
+		return strings.Count(string(out), " => ")
+	}
+}
+
 type custom[Spec any] struct {
 	metav1.TypeMeta
 	Metadata metav1.ObjectMeta
@@ -93,7 +104,9 @@ func TestMonitoring(t *testing.T) {
 	for _, counter := range []string{"counters/link_downed", "counters/symbol_error"} {
 		host.SetPort("mlx5_2", counter, "7")
 	}
-	host.SetPort("mlx5_0", "hw_counters/local_ack_timeout_err", "0")
+	for _, counter := range []string{"hw_counters/local_ack_timeout_err", "hw_counters/np_cnp_sent", "counters/port_xmit_packets"} {
+		host.SetPort("mlx5_0", counter, "0")
+	}
 	for _, counter := range []string{"port_rcv_data", "port_xmit_data", "symbol_error"} {
 		host.Write("/sys/class/infiniband/mlx5_0/ports/1/counters/"+counter, "1")
 	}
@@ -118,42 +131,38 @@ exclude: {}`)
 	n.SetConfig("{")
 
 	_, port, _ := strings.Cut(plugin.Address(), ":")
-	manifests, err := h.Render("", "-f", checkout.Path("demo/monitoring/values.yaml"), "--set", "legacy.port="+port)
+	manifests, err := h.Render("", "-f", checkout.Path("demo/monitoring/values.yaml"), "--set", "legacy.port="+port+",check.schedule=@daily,check.image=any")
 	h.Must(t, err)
 	dir := t.TempDir()
 	promtool := checkout.Cached("prometheus/usr/bin/promtool")
 	rules := h.Objects[custom[json.RawMessage]](t, manifests, "PrometheusRule")[0].Spec
 	h.Must(t, os.WriteFile(dir+"/rules.yaml", rules, 0o644))
-	h.Contains(t, local(t, dir, promtool, "check", "rules", "rules.yaml"), "12 rules found")
+	h.Contains(t, local(t, dir, promtool, "check", "rules", "rules.yaml"), "15 rules found")
 	checkRunbook(t, rules)
 	local(t, dir, "cp", checkout.Path("test/e2e/testdata/alerts-over-time.yaml"), ".")
 	local(t, dir, promtool, "test", "rules", "alerts-over-time.yaml")
 
 	relabelings := h.Objects[custom[podMonitor]](t, manifests, "PodMonitor")[0].Spec.PodMetricsEndpoints[0].Relabelings
-	h.Must(t, os.WriteFile(dir+"/prometheus.yml", fmt.Appendf(nil, `{global: {scrape_interval: 1s, evaluation_interval: 1s}, rule_files: [rules.yaml],
-  scrape_configs: [{job_name: pods, relabel_configs: %s, static_configs: [{targets: [127.0.0.1], labels: {
-    __meta_kubernetes_pod_ip: 127.0.0.1, __meta_kubernetes_pod_node_name: node-1, __meta_kubernetes_pod_label_app_kubernetes_io_component: legacy}}]}]}`,
-		strings.NewReplacer("sourceLabels", "source_labels", "targetLabel", "target_label").Replace(string(relabelings))), 0o644))
-	address := listenOn(t, dir, checkout.Cached("prometheus/usr/bin/prometheus"), "--config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address=ADDRESS")
-	series := func(query string) int {
-		out, _ := exec.Command(promtool, "query", "instant", "http://"+address, query).Output()
-		return strings.Count(string(out), " => ")
-	}
+	series := startPrometheus(t, dir, fmt.Sprintf(`relabel_configs: %s, static_configs: [{targets: [127.0.0.1], labels: {
+    __meta_kubernetes_pod_ip: 127.0.0.1, __meta_kubernetes_pod_node_name: node-1, __meta_kubernetes_pod_label_app_kubernetes_io_component: legacy}}]`,
+		strings.NewReplacer("sourceLabels", "source_labels", "targetLabel", "target_label").Replace(string(relabelings))), "1s")
 
-	// The counters rise only after Prometheus has seen them. A tenant can drive that of mlx5_0.
+	// The counters rise only after Prometheus has seen them. Those of mlx5_0 are no errors of its link.
 	h.Eventually(t, "scrapes", 1, func() int { return series("rdma_shared_build_info") })
 	host.SetPort("mlx5_2", "counters/link_downed", "10")
 	host.SetPort("mlx5_2", "counters/symbol_error", "90")
-	host.SetPort("mlx5_0", "hw_counters/local_ack_timeout_err", "90")
+	host.SetPort("mlx5_0", "hw_counters/local_ack_timeout_err", "900")
+	host.SetPort("mlx5_0", "hw_counters/np_cnp_sent", "90")
 	for _, alert := range []string{
 		`"RDMAPortDown",hca="mlx5_1",port="1"`, `"RDMAPortFlapping",hca="mlx5_2",port="1",alertstate="firing"`, `"RDMAPortSlow",hca="mlx5_2",port="1"`,
 		`"RDMAPCIeDegraded",hca="mlx5_2"`, `"RDMALinkErrors",hca="mlx5_2",port="1"`, `"RDMAMemlockMissed"`,
 		`"RDMAPoolNearlyFull",pool="rdma/one"`, `"RDMAPodNearItsLimit",namespace="default",pod="busy"`,
 		`"RDMAPoolEmpty",pool="rdma/rail2"`, `"RDMAPoolUnhealthy",pool="rdma/rail1"`, `"RDMAConfigRejected"`, `"RDMAKeyIgnored"`,
+		`"RDMARetransmissions",hca="mlx5_0",port="1"`, `"RDMAFabricCheckStale"`,
 	} {
 		h.Eventually(t, alert, 1, func() int { return series(`ALERTS{node="node-1",alertname=` + alert + "}") })
 	}
-	h.Equal(t, "alerts", 12, series("ALERTS"))
+	h.Equal(t, "alerts", 14, series("ALERTS"))
 	var dashboard struct {
 		Panels []struct{ Targets []struct{ Expr string } }
 	}
@@ -162,7 +171,7 @@ exclude: {}`)
 			h.Must(t, json.Unmarshal([]byte(text), &dashboard))
 		}
 	}
-	h.Equal(t, "panels", 16, len(dashboard.Panels))
+	h.Equal(t, "panels", 18, len(dashboard.Panels))
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
 			h.Eventually(t, target.Expr, true, func() bool { return series(strings.ReplaceAll(target.Expr, "$node", "node-1")) > 0 })

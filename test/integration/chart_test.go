@@ -216,6 +216,14 @@ func TestChartRefusals(t *testing.T) {
 		pools("{resourceName: a, devices: []}"):                                            "are empty",
 		pools("{resourceName: a, devices: [a], selectors: {ifNames: [a]}}"):                "both devices and selectors",
 
+		pools("{resourceName: a, network: {addresses: [{hosts: fd00::/16, pods: 10.0.0.0/8}]}}"):                        "addresses[0]: hosts fd00::/16 is IPv6, where a pod takes an address in its node's /64; leave pods out",
+		pools("{resourceName: a, network: {addresses: {hosts: 10.0.0.0/24}}}"):                                          "needs an IPv4 pods",
+		pools("{resourceName: a, network: {addresses: [{hosts: 10.0.0.0/24, pods: fd00::/64}]}}"):                       "needs an IPv4 pods",
+		pools("{resourceName: a, network: {addresses: [{hosts: fd00::/16}, {hosts: 10.0.0.0/24, pods: 10.1.0.0/16}]}}"): "addresses[1]: the entries mix IPv4 and IPv6",
+
+		`check: {schedule: "@daily"}`: "check.schedule needs check.image",
+		"check: {maxAge: 1 day}":      "/check/maxAge",
+
 		// No schema sees into a string.
 		`config: "{}"`:              "there is no pool",
 		`config: "configList: [a]"`: `configList[0]: "a" must be a map`,

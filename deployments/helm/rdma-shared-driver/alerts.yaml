@@ -95,6 +95,20 @@ groups:
           summary: The link errors of port {{ $labels.port }} of {{ $labels.hca }} on {{ $labels.node }} keep rising.
           description: kubectl rdma pods -A --node {{ $labels.node }} --hca {{ $labels.hca }} shows who holds it.
           runbook_url: docs/runbook.md#rdmalinkerrors
+      # These count packets that were lost on the way: mlx5's names, bnxt_re's, EFA's and soft-RoCE's. RDMA goes back and
+      # sends all that followed again, so a little loss costs much. Retries for lack of a receive buffer are the job's own.
+      - alert: RDMARetransmissions
+        expr: >-
+          max by (node, hca, port) (rate(rdma_shared_port_counter_total{
+          counter=~"packet_seq_err|out_of_sequence|local_ack_timeout_err|roce_adp_retrans|to_retransmits|seq_err_naks_rcvd|retrans_pkts|completer_retry_err|out_of_seq_request"}[2m])) > 0.1
+          > 0.0001 * max by (node, hca, port) (rate(rdma_shared_port_counter_total{
+          counter=~"port_xmit_packets|port_rcv_packets|tx_pkts|rx_pkts|sent_pkts|rcvd_pkts"}[2m]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Port {{ $labels.port }} of {{ $labels.hca }} on {{ $labels.node }} loses packets, and sends them again.
+          description: Jobs on it are slow. kubectl rdma pods -A --node {{ $labels.node }} --hca {{ $labels.hca }} shows who holds it.
+          runbook_url: docs/runbook.md#rdmaretransmissions
       - alert: RDMAMemlockMissed
         expr: max by (node) (rdma_shared_problems{reason="RDMAMemlockMissed"}) > 0
         for: 1m

@@ -42,7 +42,7 @@ legacy:
   setLinksUp: true
   # Marks the devices of an unhealthy pool. After a reboot the kubelet then fails pods whose ports are not yet up.
   reportHealth: false
-  # Gives the plugin a token to read its Node, for the cordon annotation. A pool with a nodeSelector does so too.
+  # Gives the plugin a token to read its Node, for the cordon annotation. A nodeSelector or check.schedule does so too.
   watchNode: false
   port: 9411
   extraArgs: []
@@ -65,6 +65,12 @@ nri:
 check:
   # The default image of "kubectl rdma check": any with sh and perftest. None is published; "make dist" builds one.
   image: ""
+  # Has a CronJob check the nodes that are due, and write their condition RDMAFabricReady: see docs/check.md.
+  schedule: "" # such as "*/10 * * * *"
+  # How long a node that has passed is left alone: a number of minutes, hours or days, such as 90m or 7d.
+  maxAge: 24h
+  # Cordons the HCAs that have failed, as "kubectl rdma check --cordon" does.
+  cordon: false
 
 kubeletRootDir: /var/lib/kubelet
 extraArgs: [] # for both binaries, such as --log-level=debug

@@ -5,11 +5,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/agent/loop"
+	"github.com/rdma-shared/rdma-shared-driver/internal/fabricready"
 	"github.com/rdma-shared/rdma-shared-driver/internal/report"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/host"
 )
@@ -45,6 +48,10 @@ func (m *reportCollector) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 	collectLoop(s, m.loop.Status())
+	if m.loop.Node != nil {
+		status, _ := m.loop.Node.Follow()
+		collectCheck(s, fabricready.Of(status.Node))
+	}
 	collectProblems(s, r)
 	collectHCAProblems(s, r)
 	for _, p := range r.Pools {
@@ -65,6 +72,17 @@ func collectLoop(s sample, status loop.Status) {
 	const reloads = "Changes of the config file."
 	s.with("result", "applied").send("config_reloads_total", reloads, float64(status.Reloads))
 	s.with("result", "rejected").send("config_reloads_total", reloads, float64(status.Rejects))
+}
+
+// collectCheck sends nothing for a node that the scheduled check has never seen.
+func collectCheck(s sample, condition *corev1.NodeCondition) {
+	if condition == nil {
+		return
+	}
+	for _, status := range []corev1.ConditionStatus{corev1.ConditionTrue, corev1.ConditionFalse, corev1.ConditionUnknown} {
+		s.with("status", strings.ToLower(string(status))).send("fabric_ready", "1 for the status that the Node's condition RDMAFabricReady has.", number(condition.Status == status))
+	}
+	s.send("fabric_check_age_seconds", "The time since the scheduled check last wrote that condition.", time.Since(condition.LastHeartbeatTime.Time).Seconds())
 }
 
 func collectProblems(s sample, r *report.Report) {

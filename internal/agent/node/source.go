@@ -19,6 +19,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
+	"github.com/rdma-shared/rdma-shared-driver/internal/fabricready"
 	"github.com/rdma-shared/rdma-shared-driver/internal/watch"
 	"github.com/rdma-shared/rdma-shared-driver/pkg/problem"
 )
@@ -37,8 +38,8 @@ var retry = wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.
 
 // Status is what is known of the Node.
 type Status struct {
-	// Node has only the UID, the labels, the annotations, the pod networks and what is allocatable. It is nil before the API server has
-	// answered, and while there is no such Node. During an outage it stays as it was last seen.
+	// Node has only the UID, the labels, the annotations, the pod networks, what is allocatable and the check's condition.
+	// It is nil before the API server has answered, and while there is no such Node. During an outage it stays as it was last seen.
 	Node *corev1.Node
 	// Services come with the Node. They are read as often as a watch of it begins.
 	Services Services
@@ -190,7 +191,7 @@ func (s *Source) setNode(node *corev1.Node) {
 	s.set(Status{Services: *s.services, Node: &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{UID: node.UID, Labels: node.Labels, Annotations: node.Annotations},
 		Spec:       corev1.NodeSpec{PodCIDRs: node.Spec.PodCIDRs},
-		Status:     corev1.NodeStatus{Allocatable: node.Status.Allocatable},
+		Status:     corev1.NodeStatus{Allocatable: node.Status.Allocatable, Conditions: fabricready.Only(node.Status.Conditions)},
 	}})
 }
 

@@ -2,6 +2,7 @@
 package reporting
 
 import (
+	"net/netip"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -27,14 +28,14 @@ func Offering(s *pool.State, offered func(*pool.Pool) int) report.Findings {
 // Of returns the report of a state, with what the components have found.
 func Of(s *pool.State, findings report.Findings) *report.Report {
 	r := &report.Report{
-		HCAs:     convert(s.Host.HCAs, reportHCA),
+		HCAs:     convert(s.Host.HCAs, func(hca host.HCA) report.HCA { return reportHCA(hca, s.Host) }),
 		Problems: slices.Concat(s.Problems, findings.Problems),
 		Skipped: convert(s.Skipped, func(skipped pool.Skipped) report.Skipped {
 			return report.Skipped{Name: skipped.Name, Why: diagnosis.WhySkipped(s, skipped)}
 		}),
 		Undecided:     s.UndecidedNames(),
 		NvidiaPeermem: s.Host.NvidiaPeermem,
-		Members:       convert(s.Members(), func(hca *host.HCA) report.HCA { return reportHCA(*hca) }),
+		Members:       convert(s.Members(), func(hca *host.HCA) report.HCA { return reportHCA(*hca, s.Host) }),
 	}
 	r.PeriodicUpdateInterval = new(int(s.PeriodicUpdateInterval.Seconds()))
 	if s.Node != nil {
@@ -82,7 +83,7 @@ func reportNetwork(p *pool.Pool) *report.Network {
 }
 
 // reportHCA converts whole structs where it can, so that a field that only one side has does not compile.
-func reportHCA(hca host.HCA) report.HCA {
+func reportHCA(hca host.HCA, h *host.Host) report.HCA {
 	return report.HCA{
 		Name:         hca.Name,
 		ID:           hca.ID,
@@ -95,7 +96,7 @@ func reportHCA(hca host.HCA) report.HCA {
 		Nodes:            convert(hca.Nodes, func(node host.Node) report.DeviceNode { return report.DeviceNode(node) }),
 		Isolated:         hca.Isolated,
 		SubnetManagement: hca.SubnetManagement,
-		Addresses:        convert(hca.Addresses, func(a host.Address) report.Address { return report.Address(a) }),
+		Addresses:        convert(hca.Addresses, func(a host.Address) report.Address { return reportAddress(a, h.Routes[a]) }),
 		PhysicalFunction: hca.PhysicalFunction,
 		Firmware:         hca.Firmware,
 		VerbsABI:         hca.VerbsABI,
@@ -103,6 +104,16 @@ func reportHCA(hca host.HCA) report.HCA {
 		DownBondLinks:    convert(hca.DownBondLinks, func(link host.BondLink) report.BondLink { return report.BondLink(link) }),
 		FullPKeys:        convert(hca.FullPKeys, func(key host.PKey) report.PKey { return report.PKey(key) }),
 	}
+}
+
+func reportAddress(a host.Address, routes []blocks.Route) report.Address {
+	// A check asks every node for its report, and with BGP each can have a route to every other.
+	const mostRoutes = 16
+	address := report.Address{Netdev: a.Netdev, Prefix: a.Prefix, Down: a.Down}
+	if len(routes) > 0 && len(routes) <= mostRoutes {
+		address.Routes = convert(routes, func(route blocks.Route) netip.Prefix { return route.To })
+	}
+	return address
 }
 
 // convert returns a list that is never nil, so that JSON has no null for it.

@@ -29,8 +29,7 @@ func (c *checker) chooseGID(n *node, p *port, seen *podcheck.Port, env podcheck.
 	case gid == nil && seen.JobGID(nil) != nil:
 		p.settle(fabric.Untested, "the pod's variables name a GID that the port lacks: see NCCL_IB_GID_INDEX and NCCL_IB_ADDR_RANGE in the pool's env and in the image")
 	case gid == nil && !c.hostNetwork && (len(seen.GIDs) == 0 || len(p.reported.Addresses) > 0):
-		p.settle(fabric.Untested, fmt.Sprintf("the pod has no interface on this RoCE port, and sees no GID: give %s, or an %s with which Multus adds one",
-			c.Names.HostNetwork, c.Names.Annotations))
+		p.settle(fabric.Untested, "the pod has no interface on this RoCE port, and sees no GID: "+c.giveInterface())
 	case gid == nil:
 		p.settle(fabric.Failed, noAddress)
 	case n.hasReport && gid.Address.Is4() && !p.nodeHasIPv4() && (!gid.IsOwn || c.hostNetwork && !gid.Subnet.IsValid()):
@@ -41,6 +40,13 @@ func (c *checker) chooseGID(n *node, p *port, seen *podcheck.Port, env podcheck.
 	}
 }
 
+func (c *checker) giveInterface() string {
+	if c.Names.HostNetwork == "" {
+		return `set "network" on the pool`
+	}
+	return fmt.Sprintf("give %s, or an %s with which Multus adds one", c.Names.HostNetwork, c.Names.Annotations)
+}
+
 func (p *port) nodeHasIPv4() bool {
 	return slices.ContainsFunc(p.reported.Addresses, func(a report.Address) bool { return a.Prefix.Addr().Is4() })
 }
@@ -48,14 +54,11 @@ func (p *port) nodeHasIPv4() bool {
 // use takes the subnet and the MTU of the node's GID from the driver's report, since the pod does not have that interface.
 func (p *port) use(gid *podcheck.GID) {
 	p.options += fmt.Sprintf(" -x %d", gid.Index)
-	if gid.IsOwn {
-		p.Subnet = gid.Subnet
-		p.MTU = gid.MTU
-		return
-	}
 	for _, address := range p.reported.Addresses {
-		if address.Prefix.Addr() == gid.Address {
+		if address.Prefix.Addr() == gid.Address || gid.IsOwn && address.Prefix.String() == p.parent {
 			p.Subnet = address.Prefix.Masked()
+			p.NodeAddress = address.Prefix.Addr()
+			p.Routes = address.Routes
 		}
 	}
 	for _, netdev := range p.reported.Netdevs {
@@ -63,4 +66,9 @@ func (p *port) use(gid *podcheck.GID) {
 			p.MTU = netdev.MTU
 		}
 	}
+	if gid.IsOwn {
+		p.Subnet = gid.Subnet
+		p.MTU = gid.MTU
+	}
+	p.RDMAMTU = fabric.RoCEMTU(p.MTU)
 }

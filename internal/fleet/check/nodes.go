@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -15,14 +14,12 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/cluster"
 )
 
-// borrowedPartners is two, since with one a failure could be that of either end.
-const borrowedPartners = 2
-
 // node is one that takes part.
 type node struct {
 	name string
-	// borrowed is set for a partner of the one node that the user has named. It gets no verdict.
-	borrowed bool
+	// borrowed is set for a node that is only a partner, and gets no verdict. It can stand for so many others.
+	borrowed  bool
+	standsFor int
 	// offer is that of the plugin that the pod will use, or nil.
 	offer *cluster.Offer
 	// obstacle says why the node has no pod to run trials in.
@@ -31,6 +28,8 @@ type node struct {
 	// These are from the driver's report. Without one, the ports are those that the pod has.
 	hasReport, hasNetwork bool
 	ports                 []*port
+	// missingReport says why there is no report, though the user may ask for one.
+	missingReport string
 	// hidesGIDs is set if the pod sees no GID, though the node may have some.
 	hidesGIDs bool
 
@@ -68,15 +67,8 @@ func (c *checker) chooseNodes(view *cluster.View) error {
 		}
 		c.nodes = append(c.nodes, n)
 	}
-	if len(chosen) == 1 && c.nodes[0].obstacle == "" {
-		// The next names are the likeliest to be nodes of the same kind.
-		at := slices.Index(names, chosen[0])
-		for _, name := range slices.Concat(names[at+1:], names[:at]) {
-			if n := offering[name]; n.obstacle == "" && len(c.nodes) <= borrowedPartners {
-				n.borrowed = true
-				c.nodes = append(c.nodes, n)
-			}
-		}
+	if len(chosen) == 1 || c.WithPartners {
+		c.borrowPartners(offering)
 	}
 	slices.SortFunc(c.nodes, func(a, b *node) int { return strings.Compare(a.name, b.name) })
 	return nil
@@ -135,30 +127,33 @@ func (n *node) usesClaim() bool { return n.offer != nil && n.offer.Plugin == clu
 // askDrivers learns which ports each node's pool has. A node whose driver cannot be asked is checked all the same.
 func (c *checker) askDrivers(ctx context.Context) error {
 	drivers, _, err := c.client.Drivers(ctx, "")
-	if err != nil {
+	// A user who cannot find any driver has been told what that costs. So has one who may not ask them.
+	if err != nil || len(drivers) == 0 {
 		return err
 	}
 	byNode := map[string][]cluster.Driver{}
 	for _, d := range drivers {
 		byNode[d.Spec.NodeName] = append(byNode[d.Spec.NodeName], d)
 	}
-	var warn sync.Once
 	each(ctx, c.nodes, func(n *node) {
 		i := slices.IndexFunc(byNode[n.name], func(d cluster.Driver) bool { return n.offer != nil && d.Plugin() == n.offer.Plugin })
 		if i < 0 {
+			n.missingReport = "no driver runs on the node"
 			return
 		}
 		r, err := c.client.Report(ctx, byNode[n.name][i])
-		if err != nil && ctx.Err() == nil {
-			warn.Do(func() { c.Warn("%v. Without its report, an HCA that the pod does not get goes unnoticed.", err) })
+		switch {
+		case err != nil:
+			n.missingReport = err.Error()
+		case r == nil:
+		case r.Pool(c.Pool).Name == "":
+			n.missingReport = "it does not have the pool yet"
+		default:
+			n.hasReport = true
+			n.hasNetwork = r.Pool(c.Pool).Network != nil
+			n.ports = reportedPorts(n.name, r, r.Pool(c.Pool))
 		}
-		if r == nil {
-			return
-		}
-		pool := r.Pool(c.Pool)
-		n.hasReport = true
-		n.hasNetwork = pool.Network != nil
-		n.ports = reportedPorts(n.name, r, pool)
 	})
+	c.choosePartitions()
 	return context.Cause(ctx)
 }

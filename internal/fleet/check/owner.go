@@ -13,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/cluster"
 )
 
 // A check that is killed cannot delete its pods, and no deadline ends a pod that has no node. So a Job with no pods of
@@ -69,10 +71,10 @@ func (c *checker) cleanUp(ctx context.Context) {
 	// The garbage collector would do this too, but slowly. What fails here shows in the lists below.
 	each(ctx, c.nodes, func(n *node) {
 		if n.podName != "" {
-			_ = pods.Delete(ctx, n.podName, metav1.DeleteOptions{})
+			_ = cluster.Retry(ctx, func() error { return pods.Delete(ctx, n.podName, metav1.DeleteOptions{}) })
 		}
 		if n.podName != "" && n.usesClaim() {
-			_ = claims.Delete(ctx, n.podName, metav1.DeleteOptions{})
+			_ = cluster.Retry(ctx, func() error { return claims.Delete(ctx, n.podName, metav1.DeleteOptions{}) })
 		}
 	})
 	if c.owners != nil {
@@ -82,17 +84,28 @@ func (c *checker) cleanUp(ctx context.Context) {
 			c.Warn("the Job %s will go by itself, since it cannot be deleted: %v", c.name, err)
 		}
 	}
-	first := c.ours()
-	first.Limit = 1
-	err := wait.PollUntilContextCancel(ctx, pollEvery, true, func(ctx context.Context) (bool, error) {
-		podsLeft, err := pods.List(ctx, first)
-		if err != nil || len(podsLeft.Items) > 0 || !c.usesClaims() {
-			return err == nil && len(podsLeft.Items) == 0, err
-		}
-		claimsLeft, err := claims.List(ctx, first)
-		return err == nil && len(claimsLeft.Items) == 0, err
+	err := wait.PollUntilContextCancel(ctx, pollEvery, true, func(ctx context.Context) (isGone bool, err error) {
+		err = cluster.Retry(ctx, func() (err error) {
+			isGone, err = c.allAreGone(ctx)
+			return err
+		})
+		return isGone, err
 	})
 	if err != nil {
-		c.Warn(`some pods may be left: see "kubectl get pods -n %s -l %s": %v`, c.Namespace, first.LabelSelector, err)
+		c.Warn(`some pods may be left: see "kubectl get pods -n %s -l %s": %v`, c.Namespace, c.ours().LabelSelector, err)
 	}
+}
+
+func (c *checker) allAreGone(ctx context.Context) (bool, error) {
+	first := c.ours()
+	first.Limit = 1
+	pods, err := c.client.CoreV1().Pods(c.Namespace).List(ctx, first)
+	if err != nil {
+		return false, err
+	}
+	if len(pods.Items) > 0 || !c.usesClaims() {
+		return len(pods.Items) == 0, nil
+	}
+	claims, err := c.client.ResourceV1().ResourceClaims(c.Namespace).List(ctx, first)
+	return err == nil && len(claims.Items) == 0, err
 }

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	_ "embed" // for the scripts
 	"encoding/binary"
@@ -25,6 +26,8 @@ var (
 	serveScript string
 	//go:embed send.sh
 	sendScript string
+	//go:embed bind.sh
+	bindScript string
 )
 
 // Client and server get the same options, since newer versions of perftest refuse any difference. -u waits a second
@@ -76,12 +79,12 @@ func (c *checker) startServers(ctx context.Context, n *node, survey *podcheck.Su
 		}
 		p.tcpPort = next
 		next += 2
-		options := n.meetingOption() + p.options
+		options := p.options + n.meetingOption()
 		args = append(args,
 			fmt.Sprintf("%s %s -p %d", options, smallMessages, p.tcpPort),
 			fmt.Sprintf("%s %s -p %d", options, c.large(), p.tcpPort+1))
 	}
-	if _, err := c.client.Shell(ctx, c.container(n), execTime, serveScript, args...); err != nil {
+	if _, err := c.client.Shell(ctx, c.container(n), execTime, bindScript+serveScript, args...); err != nil {
 		return fmt.Errorf("perftest cannot be started in the pod: %w", err)
 	}
 	return nil
@@ -98,6 +101,31 @@ func (c *checker) runRound(ctx context.Context, round int, trials []*fabric.Tria
 		bySender[sender] = append(bySender[sender], trial)
 	}
 	each(ctx, slices.Collect(maps.Keys(bySender)), func(n *node) { c.send(ctx, n, bySender[n]) })
+	if slices.ContainsFunc(trials, func(trial *fabric.Trial) bool { return trial.Outcome != fabric.Passed }) {
+		c.dropLostPods(ctx, trials)
+	}
+}
+
+// dropLostPods takes the nodes out of the check whose pods have ended. To a partner that looks like lost packets.
+func (c *checker) dropLostPods(ctx context.Context, trials []*fabric.Trial) {
+	states, err := c.podStates(ctx)
+	if err != nil {
+		for _, trial := range trials {
+			if trial.Outcome != fabric.Passed {
+				trial.Outcome = fabric.NotRun
+				trial.Detail = "it is not known whether the pods still ran: " + err.Error()
+			}
+		}
+		return
+	}
+	for _, n := range c.nodes {
+		if n.obstacle != "" || states[n.podName].address.IsValid() {
+			continue
+		}
+		for _, p := range n.ports {
+			p.settle(fabric.Untested, cmp.Or(states[n.podName].why, podDeleted))
+		}
+	}
 }
 
 func (n *node) port(wanted *fabric.Port) *port {
@@ -109,10 +137,10 @@ func (c *checker) send(ctx context.Context, n *node, trials []*fabric.Trial) {
 	args := []string{"send", strconv.Itoa(int(math.Ceil(c.RunTimeout.Seconds()))), smallMessages, c.large()}
 	for _, trial := range trials {
 		server := c.node(trial.To.Node)
-		options := server.meetingOption() + n.port(trial.From).options
+		options := n.port(trial.From).options + server.meetingOption()
 		args = append(args, server.address.String(), inProcNet(server.address), strconv.Itoa(server.port(trial.To).tcpPort), options)
 	}
-	out, err := c.client.Shell(ctx, c.container(n), 2*c.RunTimeout+execTime, sendScript, args...)
+	out, err := c.client.Shell(ctx, c.container(n), 2*c.RunTimeout+execTime, bindScript+sendScript, args...)
 	for i, trial := range trials {
 		if err != nil {
 			trial.Detail = "no command can be run in the pod: " + err.Error()
@@ -122,10 +150,10 @@ func (c *checker) send(ctx context.Context, n *node, trials []*fabric.Trial) {
 	}
 }
 
-// meetingOption is for a node's servers and their clients. It ends in a space, or is empty.
+// meetingOption is for a node's servers and their clients. It starts with a space, or is empty.
 func (n *node) meetingOption() string {
 	if n.address.Is6() {
-		return overIPv6 + " "
+		return " " + overIPv6
 	}
 	return ""
 }

@@ -1,10 +1,12 @@
 package check
 
 import (
+	"errors"
 	"net"
 	"net/netip"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -58,7 +60,7 @@ func TestSendTellsFaultsOfRDMAFromThoseOfTheTool(t *testing.T) {
 		{"hangs", 1, fabric.Trial{Detail: "the pods cannot meet"}},
 		{"no-memory", 1, fabric.Trial{Detail: "perftest could not run: Couldn't allocate MR [status 1]"}},
 	}
-	args := []string{"-c", sendScript, "send", "4", "small", "large"}
+	args := []string{"-c", bindScript + sendScript, "send", "4", "small", "large"}
 	for _, test := range tests {
 		args = append(args, "127.0.0.1", inProcNet(netip.MustParseAddr("127.0.0.1")), strconv.Itoa(test.tcpPort), "-d "+test.hca)
 	}
@@ -74,6 +76,32 @@ func TestSendTellsFaultsOfRDMAFromThoseOfTheTool(t *testing.T) {
 		c.readTrial(&got, i, string(out))
 		if got.Outcome != test.want.Outcome || got.Gbps != test.want.Gbps || !strings.HasPrefix(got.Detail, test.want.Detail) {
 			t.Errorf("trial %d: got %+v, want %+v, from:\n%s", i, got, test.want, out)
+		}
+	}
+}
+
+func TestPerftestIsBoundToTheProcessorsOfItsHCAWhereThatWorks(t *testing.T) {
+	root := t.TempDir()
+	// This taskset plays a pod that may use only the processors 0-3.
+	files := map[string]string{"near/device/local_cpulist": "0-3\n", "far/device/local_cpulist": "4-7\n", "taskset": "#!/bin/sh\n[ $2 = 0-3 ]\n"}
+	for name, text := range files {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(root+"/"+name), 0o755), os.WriteFile(root+"/"+name, []byte(text), 0o755)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for _, test := range []struct{ hca, path, want string }{{"near", root, "taskset -c 0-3"}, {"far", root, ""}, {"soft", root, ""}, {"near", root + "/none", ""}} {
+		command := exec.Command("/bin/sh", "-c", strings.ReplaceAll(bindScript, "/sys/class/infiniband", root)+`bound_to -d "$0" -i 1; printf %s "$bind"`, test.hca)
+		command.Env = []string{"PATH=" + test.path}
+		if out, err := command.CombinedOutput(); err != nil || string(out) != test.want {
+			t.Errorf("%+v: %q, %v", test, out, err)
+		}
+	}
+}
+
+func TestAnAddressAsTheKernelsTableOfSocketsHasIt(t *testing.T) {
+	for address, want := range map[string]string{"10.88.1.2": "0201580A", "fd77:1::2": "010077FD000000000000000002000000"} {
+		if got := inProcNet(netip.MustParseAddr(address)); got != want {
+			t.Errorf("%s: %s", address, got)
 		}
 	}
 }

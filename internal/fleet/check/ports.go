@@ -24,7 +24,13 @@ type port struct {
 	fabric.Port
 	// reported is the port's HCA in the driver's report, or the zero HCA.
 	reported report.HCA
-	// options make perftest use the port, and the GID and the traffic class that a job would.
+	// parent is the node's address below the pods' interfaces, if the pool has a network.
+	parent string
+	// isLimited is set for a limited member of InfiniBand's default partition, and partition is the key that it uses instead.
+	isLimited  bool
+	partition  report.PKey
+	isCordoned bool
+	// options make perftest use the port, and the GID and the traffic class that a job would. They start with -d.
 	options string
 	// tcpPort is that of the server for small messages. The one for large messages has the next.
 	tcpPort int
@@ -53,7 +59,10 @@ func reportedPorts(node string, r *report.Report, pool report.Pool) (ports []*po
 		}
 		for _, reported := range hca.Ports {
 			p := &port{reported: hca, Port: fabric.Port{Node: node, HCA: hca.Name, Number: reported.Number, PCIAddress: hca.PCIAddress, Fabric: reported.LinkLayer}}
-			if rejection.Selector == report.CordonCheck {
+			p.parent = parentOf(pool, hca.Name)
+			p.isLimited = isLimitedMember(reported)
+			p.isCordoned = rejection.Selector == report.CordonCheck
+			if p.isCordoned {
 				p.settle(fabric.Untested, `it is cordoned, so no pod gets it: "kubectl rdma uncordon" puts it back`)
 			}
 			p.settleByState(reported.State)
@@ -67,6 +76,18 @@ func reportedPorts(node string, r *report.Report, pool report.Pool) (ports []*po
 		}
 	}
 	return ports
+}
+
+func parentOf(pool report.Pool, hca string) string {
+	if pool.Network == nil {
+		return ""
+	}
+	for _, rail := range pool.Network.Rails {
+		if rail.HCA == hca {
+			return rail.Address
+		}
+	}
+	return ""
 }
 
 // prepare looks at a node's pod, and starts its servers. Afterwards each port is ready for trials, or has a verdict.
@@ -127,13 +148,14 @@ func (c *checker) describe(n *node, p *port, survey *podcheck.Survey) {
 	seen := hca.Ports[i]
 	p.Fabric = seen.LinkLayer + seen.SubnetPrefix
 	p.MTU = seen.MTU
-	p.LinkRate = seen.Rate
+	p.LinkGbps = seen.Gigabits()
 	p.options = fmt.Sprintf("-d %s -i %d", p.HCA, p.Number)
 	p.settleByState(seen.State)
 	switch {
 	case hca.IsIWARP || seen.LinkLayer != podcheck.Ethernet && seen.LinkLayer != podcheck.InfiniBand:
 		p.settle(fabric.Untested, "only InfiniBand and RoCE can be checked, not EFA or iWARP")
 	case seen.LinkLayer == podcheck.InfiniBand:
+		p.useInfiniBand(seen)
 	default:
 		c.chooseGID(n, p, seen, survey.Env)
 	}

@@ -24,7 +24,7 @@ connected() {
 # run PORT OPTIONS prints what perftest does, and its exit status. perftest can hang where packets are dropped.
 # That shows a fault of RDMA only if it has met its server, and is not still waiting for TCP.
 run() {
-	ib_write_bw $own $2 -p "$1" "$address" &
+	$bind ib_write_bw $own $2 -p "$1" "$address" &
 	perftest=$!
 	(
 		sleep "$limit" >/dev/null 2>&1
@@ -55,6 +55,7 @@ number=0
 while [ $# -gt 0 ]; do
 	address=$1 hex=$2 port=$3 own=$4
 	shift 4
+	bound_to $own
 	{ step small "$port" "$small" && step large $((port + 1)) "$large"; } &
 	number=$((number + 1))
 done

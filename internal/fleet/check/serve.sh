@@ -3,7 +3,8 @@
 set -f
 exec </dev/null >/dev/null 2>&1
 for options; do
+	bound_to $options
 	while :; do
-		ib_write_bw $options || sleep 1
+		$bind ib_write_bw $options || sleep 1
 	done &
 done

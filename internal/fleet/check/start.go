@@ -10,7 +10,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/cluster"
 )
@@ -22,6 +24,8 @@ const (
 	// createTime bounds a create, which Ctrl-C does not break off: it could succeed after the clean-up.
 	createTime = 30 * time.Second
 )
+
+const podDeleted = "something has deleted the pod"
 
 // startPods returns when each node has a running pod, or an obstacle.
 func (c *checker) startPods(ctx context.Context) error {
@@ -52,11 +56,29 @@ func (c *checker) create(ctx context.Context, n *node) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), createTime)
 	defer cancel()
 	if n.usesClaim() {
-		if _, err := c.client.ResourceV1().ResourceClaims(c.Namespace).Create(ctx, c.claim(n), metav1.CreateOptions{}); err != nil {
+		if err := createOnce(ctx, c.client.ResourceV1().ResourceClaims(c.Namespace).Create, c.claim(n)); err != nil {
 			return err
 		}
 	}
-	_, err := c.client.CoreV1().Pods(c.Namespace).Create(ctx, c.pod(n), metav1.CreateOptions{})
+	pod := c.pod(n)
+	err := createOnce(ctx, c.client.CoreV1().Pods(c.Namespace).Create, pod)
+	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "security context constraint") {
+		// OpenShift allows only the users of the namespace's own range, and chooses one itself.
+		pod.Spec.SecurityContext.RunAsUser = nil
+		err = createOnce(ctx, c.client.CoreV1().Pods(c.Namespace).Create, pod)
+	}
+	return err
+}
+
+// createOnce tries again after a passing failure. The name is this check's own, so an object that has it is from an earlier try.
+func createOnce[Object runtime.Object](ctx context.Context, create func(context.Context, Object, metav1.CreateOptions) (Object, error), object Object) error {
+	err := cluster.Retry(ctx, func() error {
+		_, err := create(ctx, object, metav1.CreateOptions{})
+		return err
+	})
+	if apierrors.IsAlreadyExists(err) {
+		return nil
+	}
 	return err
 }
 
@@ -71,7 +93,7 @@ func (c *checker) explainRefusal(n *node, err error) string {
 		return fmt.Sprintf(`Pod Security forbids hostNetwork in the namespace %s, which RoCE needs without an interface for the pod: `+
 			`choose another with %s, or set "network" on the pool, or give Multus's %s`, c.Namespace, c.Names.Namespace, c.Names.Annotations)
 	case strings.Contains(says, "quota"):
-		return fmt.Sprintf("a quota of the namespace %s refuses the pod: raise it, or choose another with %s (%s)", c.Namespace, c.Names.Namespace, says)
+		return fmt.Sprintf("a quota of the namespace %s refuses the pod: raise it%s (%s)", c.Namespace, orWith("choose another with", c.Names.Namespace), says)
 	default:
 		return "the pod cannot be created: " + says
 	}
@@ -86,15 +108,24 @@ type podState struct {
 	stuck, ended bool
 }
 
+// podStates are by the pod's name.
+func (c *checker) podStates(ctx context.Context) (map[string]podState, error) {
+	states := map[string]podState{}
+	err := cluster.Each(ctx, c.client.CoreV1().Pods(c.Namespace).List, c.ours(), func(pod *corev1.Pod) { states[pod.Name] = c.stateOf(pod) })
+	if err != nil {
+		return nil, fmt.Errorf("list the check's pods: %w", cmp.Or(context.Cause(ctx), err))
+	}
+	return states, nil
+}
+
 func (c *checker) awaitPods(ctx context.Context, nodes []*node) error {
 	started := time.Now()
 	moved := started
 	said := started
 	for {
-		states := map[string]podState{}
-		err := cluster.Each(ctx, c.client.CoreV1().Pods(c.Namespace).List, c.ours(), func(pod *corev1.Pod) { states[pod.Name] = c.stateOf(pod) })
+		states, err := c.podStates(ctx)
 		if err != nil {
-			return fmt.Errorf("list the check's pods: %w", cmp.Or(context.Cause(ctx), err))
+			return err
 		}
 		var waiting []*node
 		for _, n := range nodes {
@@ -102,7 +133,7 @@ func (c *checker) awaitPods(ctx context.Context, nodes []*node) error {
 			switch {
 			case n.obstacle != "":
 			case !exists:
-				n.obstacle = "something has deleted the pod"
+				n.obstacle = podDeleted
 			case state.ended:
 				n.obstacle = state.why
 			case state.address.IsValid():
@@ -141,7 +172,7 @@ func (c *checker) giveUpOn(ctx context.Context, nodes []*node, states map[string
 		warnings[event.InvolvedObject.Name] = event.Message
 	})
 	for _, n := range nodes {
-		late := fmt.Sprintf("the pod did not start within %s: %s", c.StartTimeout, cmp.Or(warnings[n.podName], "a large image may need a longer "+c.Names.StartTimeout))
+		late := fmt.Sprintf("the pod did not start within %s: %s", c.StartTimeout, cmp.Or(warnings[n.podName], "pull a large image beforehand"+orWith("give a longer", c.Names.StartTimeout)))
 		n.obstacle = cmp.Or(states[n.podName].why, late)
 	}
 }
@@ -154,6 +185,8 @@ func (c *checker) stateOf(pod *corev1.Pod) podState {
 		}
 	}
 	switch {
+	case pod.DeletionTimestamp != nil:
+		return podState{why: podDeleted, ended: true}
 	case container.Terminated != nil && cluster.LacksShell(container.Terminated.Message),
 		container.Waiting != nil && cluster.LacksShell(container.Waiting.Message):
 		return podState{why: cluster.ErrNoShell.Error() + ": " + c.useAnotherImage(), ended: true}

@@ -28,6 +28,21 @@ type Client struct {
 	lacking map[string]string
 }
 
+// NewClient makes no request.
+func NewClient(config *rest.Config) (*Client, error) {
+	clientset, err := kubernetes.NewForConfig(config)
+	return &Client{Interface: clientset, Config: config}, err
+}
+
+// ForLargeLists changes a config, and returns it. The pages of a list come one after another, so the default of 5
+// requests a second would only add pauses.
+func ForLargeLists(config *rest.Config) *rest.Config {
+	config.QPS = -1
+	config.ContentType = runtime.ContentTypeProtobuf
+	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	return config
+}
+
 // Permission is one that the user lacks.
 type Permission struct {
 	// Name is as "kubectl auth can-i" takes it, such as "list nodes".
@@ -78,7 +93,11 @@ func In(namespace string) string {
 // Each calls take for each item of a list. It reads in pages, so that a large list need not fit in memory.
 func Each[Item, List runtime.Object](ctx context.Context, list func(context.Context, metav1.ListOptions) (List, error), options metav1.ListOptions, take func(Item)) error {
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		page, err := list(ctx, options)
+		var page List
+		err := Retry(ctx, func() (err error) {
+			page, err = list(ctx, options)
+			return err
+		})
 		if err != nil && options.Continue != "" {
 			// This drops the status. Callers go on after NotFound or Forbidden, and would take a part for the whole.
 			return nil, fmt.Errorf("the list broke off: %s", err.Error())

@@ -2,8 +2,10 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/internal/cordon"
+	"github.com/rdma-shared/rdma-shared-driver/internal/report"
 )
 
 // cordonOf returns a node's cordon. An entry without a note gets the latest time at which it can have been made.
@@ -49,13 +52,15 @@ type cordonPatch struct {
 }
 
 // EditCordon changes a node's cordon, and returns what it is then. It calls edit again after a conflict.
-func (c *Client) EditCordon(ctx context.Context, name string, edit func([]cordon.Entry) []cordon.Entry) (entries []cordon.Entry, err error) {
+// r is the node's report, or nil if no driver there could be asked.
+func (c *Client) EditCordon(ctx context.Context, name string, r *report.Report, edit func([]cordon.Entry) []cordon.Entry) (entries []cordon.Entry, err error) {
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		node, err := c.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
 		entries = edit(cordonOf(node))
+		renameRenumbered(r, entries)
 		names, notes, err := cordon.Format(entries)
 		if err != nil {
 			return err
@@ -77,4 +82,57 @@ func nilIfEmpty(text string) *string {
 		return nil
 	}
 	return &text
+}
+
+// Cordoning returns the edit that adds some HCAs to a cordon.
+func Cordoning(r *report.Report, hcas []string, reason string) func([]cordon.Entry) []cordon.Entry {
+	now := time.Now().UTC().Truncate(time.Second)
+	return func(entries []cordon.Entry) []cordon.Entry {
+		for _, name := range hcas {
+			i := slices.IndexFunc(entries, func(e cordon.Entry) bool { return r.SameHCAs(e.HCA, name) })
+			if i < 0 {
+				i = len(entries)
+				entries = append(entries, cordon.Entry{HCA: name})
+			}
+			// A second cordon keeps the time of the first, since that tells which pods still hold the HCA.
+			entry := &entries[i]
+			entry.Name = entry.Label()
+			entry.HCA = lastingName(r, entry.HCA)
+			entry.Reason = cmp.Or(reason, entry.Reason)
+			entry.Since = cmp.Or(entry.Since, now)
+		}
+		return entries
+	}
+}
+
+// lastingName returns a name for the same HCA that outlives a reboot or a reload of the kernel driver, which can
+// renumber HCAs. That is its PCI address. Where subfunctions share the address, or there is none, it is its netdev.
+func lastingName(r *report.Report, name string) string {
+	if r == nil {
+		return name
+	}
+	for _, hca := range r.HCAs {
+		if !slices.Equal(r.HCAsCalled(name), []string{hca.Name}) {
+			continue
+		}
+		if r.SameHCAs(hca.PCIAddress, name) {
+			return hca.PCIAddress
+		}
+		if len(hca.Netdevs) > 0 && r.SameHCAs(hca.Netdevs[0].Name, name) {
+			return hca.Netdevs[0].Name
+		}
+	}
+	return name
+}
+
+// renameRenumbered gives each entry whose name no longer stands for its card the name that the card has now.
+func renameRenumbered(r *report.Report, entries []cordon.Entry) {
+	if r == nil {
+		return
+	}
+	for i, entry := range entries {
+		if now := r.HCAsCalled(entry.HCA); len(now) == 1 && !r.SameHCAs(entry.HCA, entry.Label()) {
+			entries[i].Name = now[0]
+		}
+	}
 }

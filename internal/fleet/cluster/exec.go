@@ -3,11 +3,14 @@ package cluster
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
+	"regexp"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes/scheme"
+	utilexec "k8s.io/client-go/util/exec"
 	"k8s.io/klog/v2"
 	"k8s.io/kubectl/pkg/cmd/exec"
 )
@@ -32,7 +35,24 @@ type execResult struct {
 }
 
 // execute fails if it has had to stop waiting: ctx has ended, or the command has taken too long or printed too much.
-func (c *Client) execute(ctx context.Context, e execution) (execResult, error) {
+// It tries again where the command may not have run.
+func (c *Client) execute(ctx context.Context, e execution) (result execResult, err error) {
+	// The last failure is in result.
+	_ = retryIf(ctx, mayNotHaveRun, func() error {
+		result, err = c.executeOnce(ctx, e)
+		return result.err
+	})
+	return result, err
+}
+
+// lastingFailure matches what no second try would change. The error of an exec is mostly only text.
+var lastingFailure = regexp.MustCompile(`(?i)forbidden|unauthorized|not found|denied`)
+
+func mayNotHaveRun(err error) bool {
+	return !errors.As(err, new(utilexec.CodeExitError)) && !lastingFailure.MatchString(err.Error())
+}
+
+func (c *Client) executeOnce(ctx context.Context, e execution) (execResult, error) {
 	// The executor logs each stream that Ctrl-C breaks off. A logger with no sink drops that.
 	running, stop := context.WithCancelCause(klog.NewContext(ctx, klog.Logger{}))
 	defer stop(nil)

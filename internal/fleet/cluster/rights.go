@@ -38,11 +38,15 @@ func (c *Client) may(ctx context.Context, permission, namespace, name string) (b
 	wanted.Resource, wanted.Subresource, _ = strings.Cut(wanted.Resource, "/")
 	wanted.Resource, wanted.Group, _ = strings.Cut(wanted.Resource, ".")
 	review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: wanted}}
-	review, err := c.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+	var answer *authorizationv1.SelfSubjectAccessReview
+	err := Retry(ctx, func() (err error) {
+		answer, err = c.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+		return err
+	})
 	if err != nil {
 		return false, fmt.Errorf("ask whether you may %s: %w", permission, err)
 	}
-	return review.Status.Allowed, nil
+	return answer.Status.Allowed, nil
 }
 
 // MayAskDriver reports whether the user may ask a node's driver for its report, or could if one ran there.

@@ -39,6 +39,7 @@ func (c *Client) Shell(ctx context.Context, container Container, timeout time.Du
 	case LacksShell(result.err.Error() + string(result.stderr)):
 		return "", ErrNoShell
 	default:
-		return "", errors.New(strings.TrimSpace(fmt.Sprintf("%v %.300s", result.err, result.stderr)))
+		// The container has chosen this text, and must not get a line of its own with it.
+		return "", errors.New(strings.Join(strings.Fields(fmt.Sprintf("%.300v %.300s", result.err, result.stderr)), " "))
 	}
 }

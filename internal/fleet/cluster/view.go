@@ -16,6 +16,7 @@ import (
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 	"github.com/rdma-shared/rdma-shared-driver/internal/cordon"
+	"github.com/rdma-shared/rdma-shared-driver/internal/fabricready"
 	"github.com/rdma-shared/rdma-shared-driver/internal/naming"
 )
 
@@ -50,7 +51,7 @@ type View struct {
 	Offers []*Offer
 	// Holders are sorted by namespace, pod and pool.
 	Holders []Holder
-	// Nodes have their labels, taints and resources, and nothing else.
+	// Nodes have their labels, taints, pod networks, resources, boot ID and the check's condition, and nothing else.
 	Nodes map[string]*corev1.Node
 	// Cordons are by node.
 	Cordons map[string][]cordon.Entry
@@ -211,7 +212,12 @@ func (c *Client) readNodes(ctx context.Context, v *View) (err error) {
 		v.Nodes[node.Name] = &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: node.Labels},
 			Spec:       corev1.NodeSpec{Taints: node.Spec.Taints, PodCIDRs: node.Spec.PodCIDRs},
-			Status:     corev1.NodeStatus{Capacity: node.Status.Capacity, Allocatable: node.Status.Allocatable},
+			Status: corev1.NodeStatus{
+				Capacity:    node.Status.Capacity,
+				Allocatable: node.Status.Allocatable,
+				NodeInfo:    corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID},
+				Conditions:  fabricready.Only(node.Status.Conditions),
+			},
 		}
 	})
 	v.SeesNodes, err = c.Allowed(err, "list nodes", "the pools of the legacy plugin, and cordons, are not shown")

@@ -6,10 +6,11 @@ package fabric
 import (
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 )
 
 // Rounds is the most that a fabric of any size takes.
-const Rounds = 3
+const Rounds = 6
 
 // Verdict is the judgment of one port. docs/check.md explains the values, which are stable names.
 type Verdict string
@@ -33,13 +34,29 @@ type Port struct {
 	PCIAddress string
 	// Fabric keeps apart ports that can never reach each other, such as those of InfiniBand and of Ethernet.
 	Fabric string
-	// Subnet, MTU and LinkRate are zero if they are not known.
-	Subnet   netip.Prefix
-	MTU      int
-	LinkRate string
-	// Verdict and Cause are set for a port that is judged without a trial, such as one that is down.
+	// The rest of what describes the port is zero where it is not known.
+
+	Subnet netip.Prefix
+	// NodeAddress is the node's own on the port, and Routes has the destinations that the node reaches from it.
+	NodeAddress netip.Addr
+	Routes      []netip.Prefix
+	// MTU is the one that an admin sets, and RDMAMTU is what RDMA makes of it.
+	MTU, RDMAMTU int
+	LinkGbps     float64
+	// StandsFor is how many more nodes a borrowed partner represents, which take no part in the check.
+	StandsFor int
+	// Verdict and Cause are set for a port that is judged without a trial, such as one that is down. Whoever runs the
+	// trials sets them after a round too, for a port that can take no further part.
 	Verdict Verdict
 	Cause   string
+}
+
+// mayReach is false only if neither node has a route to the other.
+func (p *Port) mayReach(other *Port) bool { return p.mayHaveRouteTo(other) || other.mayHaveRouteTo(p) }
+
+func (p *Port) mayHaveRouteTo(other *Port) bool {
+	leadsThere := func(to netip.Prefix) bool { return to.Contains(other.NodeAddress) }
+	return p.Routes == nil || !other.NodeAddress.IsValid() || slices.ContainsFunc(p.Routes, leadsThere)
 }
 
 // Trial is one port writing to another.
@@ -78,7 +95,8 @@ type Result struct {
 	WithRail bool `json:"withRail,omitempty"`
 }
 
-// RailFault is a rail that is split, or on which most ports are bad. Its JSON is a stable format.
+// RailFault speaks for many ports of a rail at once: a group that reaches only itself, or most of the rail. Its verdict
+// is OK for a group that is a fabric of its own. Its JSON is a stable format.
 type RailFault struct {
 	// HCA is the name that most of the rail's HCAs have.
 	HCA     string  `json:"hca"`
@@ -86,37 +104,37 @@ type RailFault struct {
 	Bad     int     `json:"bad"`
 	Verdict Verdict `json:"verdict"`
 	Cause   string  `json:"cause"`
+	// Nodes are those of the ports that it speaks for.
+	Nodes []string `json:"nodes"`
 }
 
 // Test returns a result for each port, in their order. It calls run once for each round that has trials, to fill in
 // their outcomes. In one round, a port sends in at most one trial, and receives in at most one.
 func Test(ports []*Port, random *rand.Rand, run func(round int, trials []*Trial)) ([]Result, []RailFault) {
-	rails := matchRails(ports)
-	for _, r := range rails {
-		r.compareMTUs()
-		r.makeRing(random)
-	}
+	networks := matchRails(ports)
 	for round := 1; round <= Rounds; round++ {
-		var trials []*Trial
-		for _, r := range rails {
-			trials = append(trials, r.plan(round)...)
+		s := newSchedule(round, random)
+		for _, n := range networks {
+			n.plan(s)
 		}
-		if len(trials) > 0 {
-			run(round, trials)
+		if len(s.trials) > 0 {
+			run(round, s.trials)
 		}
-		setUsualRates(rails)
+		for _, n := range networks {
+			n.regroup()
+			setUsualRates(n.rails)
+		}
 	}
 
 	byPort := map[*Port]Result{}
 	var faults []RailFault
-	for _, r := range rails {
-		findings := r.judge()
-		results := r.results(findings)
-		if fault, found := r.sumUp(findings, results); found {
-			faults = append(faults, fault)
-		}
-		for i, m := range r.members {
-			byPort[m.Port] = results[i]
+	for _, n := range networks {
+		n.judge()
+		for _, r := range n.rails {
+			faults = append(faults, r.sumUp()...)
+			for _, m := range r.members {
+				byPort[m.Port] = m.result()
+			}
 		}
 	}
 	results := make([]Result, len(ports))

@@ -2,81 +2,13 @@ package fabric
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"net/netip"
+	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 )
-
-// direction is how one direction of a simulated port behaves. The zero value is sound.
-type direction struct {
-	lost Outcome
-	// slowBy is the part of the full rate that it lacks.
-	slowBy float64
-}
-
-type defect struct{ send, receive direction }
-
-// simulation is a fabric in which a port reaches only those of its own rail.
-type simulation struct {
-	t       *testing.T
-	random  *rand.Rand
-	ports   []*Port
-	railOf  map[*Port]int
-	defects map[*Port]defect
-	// fullGbps is 0 if rates are not measured.
-	fullGbps float64
-	// meddle may change a trial's outcome.
-	meddle         func(round int, trial *Trial)
-	rounds, trials int
-}
-
-func simulate(t *testing.T, seed uint64, nodes, rails int) *simulation {
-	s := &simulation{t: t, random: rand.New(rand.NewPCG(seed, uint64(nodes))), railOf: map[*Port]int{}, defects: map[*Port]defect{}}
-	for node := range nodes {
-		for rail := range rails {
-			port := &Port{Node: fmt.Sprint("n", node), HCA: fmt.Sprint("mlx5_", rail), Number: 1, PCIAddress: fmt.Sprintf("0000:%02x:00.0", rail), MTU: 9000}
-			s.ports = append(s.ports, port)
-			s.railOf[port] = rail
-		}
-	}
-	return s
-}
-
-func (s *simulation) port(node, rail int) *Port {
-	return s.ports[slices.IndexFunc(s.ports, func(p *Port) bool { return p.Node == fmt.Sprint("n", node) && s.railOf[p] == rail })]
-}
-
-func (s *simulation) run(round int, trials []*Trial) {
-	s.rounds++
-	s.trials += len(trials)
-	sends := map[*Port]bool{}
-	receives := map[*Port]bool{}
-	for _, trial := range trials {
-		if sends[trial.From] || receives[trial.To] || trial.From.Node == trial.To.Node || trial.From.Verdict != "" || trial.To.Verdict != "" {
-			s.t.Fatalf("round %d must not have a trial from %+v to %+v", round, trial.From, trial.To)
-		}
-		sends[trial.From] = true
-		receives[trial.To] = true
-		out := s.defects[trial.From].send
-		in := s.defects[trial.To].receive
-		switch {
-		case s.railOf[trial.From] != s.railOf[trial.To], out.lost == NothingPasses, in.lost == NothingPasses:
-			trial.Outcome = NothingPasses
-		case out.lost == OnlySmallPasses, in.lost == OnlySmallPasses:
-			trial.Outcome = OnlySmallPasses
-		default:
-			trial.Outcome = Passed
-			trial.Gbps = s.fullGbps * (1 - max(out.slowBy, in.slowBy)) * (1 - 0.05*s.random.Float64())
-		}
-		if s.meddle != nil {
-			s.meddle(round, trial)
-		}
-	}
-}
-
-func (s *simulation) test() ([]Result, []RailFault) { return Test(s.ports, s.random, s.run) }
 
 // remarks returns the results that have a cause, one on a line.
 func (s *simulation) remarks() string {
@@ -96,12 +28,6 @@ func (s *simulation) says(wanted ...string) {
 		s.t.Errorf("got\n%s\nwant\n%s", remarks, strings.Join(wanted, "\n"))
 	}
 }
-
-var (
-	dead      = direction{lost: NothingPasses}
-	dropsBig  = direction{lost: OnlySmallPasses}
-	halfSpeed = direction{slowBy: 0.5}
-)
 
 // breakSome gives up to a tenth of the ports a defect, in one direction or in both.
 func (s *simulation) breakSome(kinds []direction) {
@@ -177,14 +103,26 @@ func TestOneLuckyTrialMakesNoPortSlow(t *testing.T) {
 	s.says()
 }
 
+func TestAFabricThatIsSlowAllOverGetsANote(t *testing.T) {
+	s := simulate(t, 1, 2, 1)
+	s.fullGbps = 13
+	s.ports[0].LinkGbps = 200
+	s.ports[1].LinkGbps = 20
+	if remarks := s.remarks(); !regexp.MustCompile(`^n0 mlx5_0 ok: it sends at 1[23].* 6% of its link's 200.*$`).MatchString(remarks) {
+		t.Error(remarks)
+	}
+}
+
 func TestMTUs(t *testing.T) {
 	s := simulate(t, 1, 4, 2)
-	s.port(2, 1).MTU = 1500
-	s.port(3, 0).MTU = 0
+	s.port(2, 1).setMTU(1500)
+	s.port(3, 0).setMTU(0)
+	s.port(1, 0).setMTU(9216)
+	s.port(0, 0).setMTU(4200)
 	s.says("n2 mlx5_1 failed: its MTU is 1500, and that of 3 other nodes is 9000")
 
 	s = simulate(t, 1, 2, 2)
-	s.port(1, 0).MTU = 600
+	s.port(1, 0).setMTU(600)
 	s.says("n0 mlx5_0 suspect: its MTU is 9000, that of n1 is 600", "n1 mlx5_0 suspect: its MTU is 600, that of n0 is 9000")
 }
 
@@ -222,7 +160,8 @@ func TestARailOfPortsThatAreDownIsOneFault(t *testing.T) {
 	}
 	s.ports[0].Cause = "it has no GID"
 	results, faults := s.test()
-	if want := (RailFault{"mlx5_0", 8, 6, Failed, "it is DOWN"}); len(faults) != 1 || faults[0] != want || results[0].WithRail || !results[1].WithRail {
+	want := []RailFault{{"mlx5_0", 8, 6, Failed, "it is DOWN", []string{"n1", "n2", "n3", "n4", "n5", "n6"}}}
+	if !reflect.DeepEqual(faults, want) || results[0].WithRail || !results[1].WithRail {
 		t.Errorf("%+v\n%+v", faults, results)
 	}
 }
@@ -231,10 +170,10 @@ func TestARailInTwoHalvesFailsNoPort(t *testing.T) {
 	for seed := range uint64(200) {
 		s := simulate(t, seed, 64, 1)
 		for _, port := range s.ports[:32] {
-			s.railOf[port] = 1
+			s.cables[port].site = 1
 		}
 		results, faults := s.test()
-		if len(faults) != 1 || faults[0].Cause != split || slices.ContainsFunc(results, func(r Result) bool { return r.Verdict == Failed }) {
+		if len(faults) != 2 || faults[0].Bad != 32 || slices.ContainsFunc(results, func(r Result) bool { return r.Verdict != Suspect || !r.WithRail }) {
 			t.Errorf("seed %d: a port has failed, or the faults are wrong: %+v", seed, faults)
 		}
 	}
@@ -271,13 +210,13 @@ func TestAnErrorOfTheToolBlamesNoPort(t *testing.T) {
 func TestRailsAreMatched(t *testing.T) {
 	subnets := func(s *simulation, of func(node, rail int) string) {
 		for i, port := range s.ports {
-			port.Subnet = netip.MustParsePrefix(of(i/4, s.railOf[port]))
+			port.Subnet = netip.MustParsePrefix(of(i/4, s.cables[port].rail))
 		}
 	}
 	for name, arrange := range map[string]func(*simulation){
 		"by subnet, with crossed cables": func(s *simulation) {
 			a, b := s.port(3, 0), s.port(3, 2)
-			s.railOf[a], s.railOf[b] = 2, 0
+			s.cables[a], s.cables[b] = s.cables[b], s.cables[a]
 			subnets(s, func(_, rail int) string { return fmt.Sprintf("10.%d.0.0/16", rail) })
 		},
 		"all in one subnet": func(s *simulation) {

@@ -5,64 +5,29 @@ import (
 	"slices"
 )
 
-// side is one direction of a port.
-type side struct {
-	*member
-	attempts []attempt
-}
+// ringRounds is how many rounds go by the first guess at the rails, before any doubt is followed up.
+const ringRounds = 2
 
-// attempt is a trial, as one of its two sides sees it.
-type attempt struct {
-	*Trial
-	partner *side
-}
-
-func (a attempt) passed() bool { return a.Outcome == Passed }
-
-func (a attempt) failed() bool { return a.Outcome == NothingPasses || a.Outcome == OnlySmallPasses }
-
-func (s *side) passed() bool { return slices.ContainsFunc(s.attempts, attempt.passed) }
-
-// gbps returns the best rate, since a slow partner or a busy moment can only lower one.
-func (s *side) gbps() (best float64) {
-	for _, a := range s.attempts {
-		best = max(best, a.Gbps)
-	}
-	return best
-}
-
-func (s *side) with(partner *side) []attempt {
-	return filter(s.attempts, func(a attempt) bool { return a.partner == partner })
-}
-
-// unreached returns the partners with which s has only failed, although both have passed with others.
-func (s *side) unreached() (partners []*side) {
-	for _, a := range s.attempts {
-		if a.failed() && s.passed() && a.partner.passed() && !slices.ContainsFunc(s.with(a.partner), attempt.passed) && !slices.Contains(partners, a.partner) {
-			partners = append(partners, a.partner)
-		}
-	}
-	return partners
-}
-
-// isProven reports whether a side can show that the fault of a trial lies at the other end.
-func (r *rail) isProven(s *side) bool { return s.passed() && s.gbps() >= noteBelow*r.usualGbps }
-
-// makeRing shuffles, so that each check tries other paths through the switches.
-func (r *rail) makeRing(random *rand.Rand) {
-	r.ring = filter(r.members, func(m *member) bool { return m.verdict == "" })
-	random.Shuffle(len(r.ring), func(i, j int) { r.ring[i], r.ring[j] = r.ring[j], r.ring[i] })
-}
-
-// schedule is the trials of a rail in one round.
+// schedule is the trials of one round.
 type schedule struct {
+	round  int
+	random *rand.Rand
 	trials []*Trial
-	busy   map[*side]bool
+	// between counts the trials of this round between two groups.
+	between map[groupPair]int
+}
+
+func newSchedule(round int, random *rand.Rand) *schedule {
+	return &schedule{round: round, random: random, between: map[groupPair]int{}}
+}
+
+func (s *schedule) isBusy(one *side) bool {
+	return len(one.attempts) > 0 && one.attempts[len(one.attempts)-1].round == s.round
 }
 
 // add takes a sending and a receiving side, in any order. It adds nothing if they cannot meet in this round.
 func (s *schedule) add(from, to *side) bool {
-	if from.member == to.member || s.busy[from] || s.busy[to] {
+	if from.Node == to.Node || s.isBusy(from) || s.isBusy(to) || !from.takesPart() || !to.takesPart() {
 		return false
 	}
 	if from == from.receive {
@@ -70,64 +35,93 @@ func (s *schedule) add(from, to *side) bool {
 	}
 	trial := &Trial{From: from.Port, To: to.Port}
 	s.trials = append(s.trials, trial)
-	s.busy[from] = true
-	s.busy[to] = true
-	from.attempts = append(from.attempts, attempt{trial, to})
-	to.attempts = append(to.attempts, attempt{trial, from})
+	from.attempts = append(from.attempts, attempt{trial, to, s.round})
+	to.attempts = append(to.attempts, attempt{trial, from, s.round})
+	if s.round > ringRounds {
+		s.between[pairOf(from.group, to.group)]++
+	}
 	return true
 }
 
-func (r *rail) plan(round int) []*Trial {
-	s := &schedule{busy: map[*side]bool{}}
-	if round < Rounds {
-		r.planRing(s, round)
-	} else {
-		r.planDoubts(s)
+// addWith gives a side a partner from among some ports. It prefers one that is proven, and one that it has not had.
+func (s *schedule) addWith(one *side, ports []*member) bool {
+	if s.isBusy(one) {
+		return false
 	}
-	return s.trials
+	start := s.random.IntN(len(ports))
+	for _, suits := range []func(*side) bool{
+		func(partner *side) bool {
+			return partner.isProven() && len(one.with(partner)) == 0 && partner.isWitness()
+		},
+		(*side).isProven,
+		func(*side) bool { return true },
+	} {
+		for i := range ports {
+			partner := one.oppositeIn(ports[(start+i)%len(ports)])
+			if !s.isBusy(partner) && suits(partner) && s.add(one, partner) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// addBetween adds one trial between two groups, from a side that works if there is one.
+func (s *schedule) addBetween(g, other *group) bool {
+	for _, m := range g.members {
+		for _, one := range m.sides() {
+			if (g.isLone() || one.passed()) && s.addWith(one, other.members) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (n *network) plan(s *schedule) {
+	if s.round <= ringRounds {
+		for _, r := range n.rails {
+			r.planRing(s)
+		}
+		return
+	}
+	n.planDoubts(s)
+	for _, members := range groupBy(n.members(), (*member).circle) {
+		s.fillUp(members)
+	}
 }
 
 // planRing has each port send to the next, and in the second round to the one after that. So each has four partners.
-func (r *rail) planRing(s *schedule, round int) {
-	stride := min(round, len(r.ring)-1)
+// The ring is shuffled, so that each check tries other paths through the switches.
+func (r *rail) planRing(s *schedule) {
+	if s.round == 1 {
+		r.ring = filter(r.members, (*member).takesPart)
+		s.shuffle(r.ring)
+	}
+	stride := min(s.round, len(r.ring)-1)
 	for i, m := range r.ring {
-		to := r.ring[(i+stride)%len(r.ring)].receive
-		// Two nodes meet again in the second round, which is of use only after a failure, or for a better rate.
-		if r.usualGbps > 0 || !slices.ContainsFunc(m.send.with(to), attempt.passed) {
-			s.add(m.send, to)
-		}
+		s.add(m.send, r.ring[(i+stride)%len(r.ring)].receive)
 	}
 }
 
-// planDoubts repeats what has failed between sides that work, and gives each side that is not proven a partner that is.
-func (r *rail) planDoubts(s *schedule) {
-	var senders, receivers []*side
-	for _, m := range r.ring {
-		senders = append(senders, m.send)
-		receivers = append(receivers, m.receive)
-		for _, partner := range m.send.unreached() {
-			s.add(m.send, partner)
-		}
-	}
-	r.findPartners(s, senders, receivers)
-	r.findPartners(s, receivers, senders)
+func (s *schedule) shuffle(members []*member) {
+	s.random.Shuffle(len(members), func(i, j int) { members[i], members[j] = members[j], members[i] })
 }
 
-func (r *rail) findPartners(s *schedule, sides, opposite []*side) {
-	doubtful := filter(sides, func(one *side) bool { return !r.isProven(one) })
-	// Partners can be too few. Those that have had no proven one yet need them most.
-	hadProven := func(one *side) int {
-		return len(filter(one.attempts, func(a attempt) bool { return r.isProven(a.partner) }))
-	}
-	slices.SortStableFunc(doubtful, func(a, b *side) int { return hadProven(a) - hadProven(b) })
-	// A port that is proven in its other direction is the next best partner, which matters on a rail of few nodes.
-	partners := slices.Concat(
-		filter(opposite, r.isProven),
-		filter(opposite, func(one *side) bool { return !r.isProven(one) && (r.isProven(one.send) || r.isProven(one.receive)) }))
-	for _, one := range doubtful {
-		for _, partner := range partners {
-			if s.add(one, partner) {
-				break
+// fillUp gives the sides that work further partners, since only many trials show a port that loses some.
+func (s *schedule) fillUp(members []*member) {
+	// On a rail of few nodes the same ports meet again and again, which soon tells nothing new.
+	const enoughPasses, mostStrides = 2, 3
+	s.shuffle(members)
+	for stride := 1; stride < min(len(members), mostStrides+1); stride++ {
+		for i, m := range members {
+			to := members[(i+stride)%len(members)].receive
+			if s.isBusy(m.send) || !m.send.passed() || !to.passed() {
+				continue
+			}
+			hasLapsed := slices.ContainsFunc([]*member{m, to.member}, func(end *member) bool { return len(end.lapses()) > 0 })
+			if hasLapsed || len(filter(m.send.with(to), attempt.passed)) < enoughPasses {
+				s.add(m.send, to)
 			}
 		}
 	}

@@ -6,13 +6,27 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
 )
 
-// rail is the ports that should all reach each other. It has at most one of each node.
+// network is the ports that have one Fabric.
+type network struct {
+	rails []*rail
+	// portsOf has the members of each node.
+	portsOf map[string][]*member
+	// failures counts the failed trials between two groups.
+	failures map[groupPair]int
+}
+
+// rail is the ports that are expected to reach each other. It has at most one of each node.
 type rail struct {
+	// members are in the order in which ports of one switch are likeliest to be neighbours.
 	members []*member
-	// ring has the members that take part in trials, shuffled.
+	// ring has the members that take part in the first round, shuffled.
 	ring []*member
+	// groups are those that its members are in, the weightiest first.
+	groups []*group
 	// usualGbps is 0 unless rates are measured.
 	usualGbps float64
 }
@@ -20,25 +34,62 @@ type rail struct {
 // member is a port with what is known of it. A port can be bad in one direction only, so each has its own evidence.
 type member struct {
 	*Port
-	// finding is set if the port takes part in no trial.
-	finding
+	rail          *rail
 	send, receive *side
+	// group is nil before the first round, and means nothing for a port that takes no part.
+	group *group
+	// finding is set at the end.
+	finding
+	withRail bool
 }
 
-func newMember(port *Port) *member {
-	m := &member{Port: port, finding: finding{port.Verdict, port.Cause, port.Cause}}
-	m.send = &side{member: m}
-	m.receive = &side{member: m}
+func newMember(port *Port, r *rail) *member {
+	m := &member{Port: port, rail: r}
+	m.send = &side{member: m, attempts: make([]attempt, 0, Rounds)}
+	m.receive = &side{member: m, attempts: make([]attempt, 0, Rounds)}
 	return m
+}
+
+func (m *member) takesPart() bool { return m.Verdict == "" }
+
+func (m *member) sides() []*side { return []*side{m.send, m.receive} }
+
+func (m *member) attempts() []attempt { return slices.Concat(m.send.attempts, m.receive.attempts) }
+
+func (m *member) name() string { return m.HCA + " of " + m.Node }
+
+// name returns the one that most of the rail's HCAs have.
+func (r *rail) name() string {
+	name, _ := commonest(r.members, func(m *member) string { return m.HCA })
+	return name
 }
 
 // matchRails finds the ports of different nodes that belong together. Those in one subnet do. The others go by their
 // place on the PCI bus: InfiniBand has no addresses, rails can share a subnet, and a routed rail has many.
-func matchRails(ports []*Port) (rails []*rail) {
+// That is a first guess, which trials can put right.
+func matchRails(ports []*Port) (networks []*network) {
 	for _, fabric := range groupBy(ports, func(p *Port) string { return p.Fabric }) {
-		rails = append(rails, matchInFabric(groupBy(fabric, func(p *Port) string { return p.Node }))...)
+		n := &network{rails: matchInFabric(groupBy(fabric, func(p *Port) string { return p.Node })), portsOf: map[string][]*member{}}
+		for _, r := range n.rails {
+			r.sortByPlace()
+			for _, m := range r.members {
+				n.portsOf[m.Node] = append(n.portsOf[m.Node], m)
+			}
+		}
+		networks = append(networks, n)
 	}
-	return rails
+	return networks
+}
+
+// sortByPlace goes by subnet, and then by the node's name.
+func (r *rail) sortByPlace() {
+	keys := map[*member]string{}
+	for _, m := range r.members {
+		keys[m] = wording.SortKey(m.Node)
+	}
+	slices.SortStableFunc(r.members, func(a, b *member) int {
+		return cmp.Or(a.Subnet.Compare(b.Subnet), strings.Compare(keys[a], keys[b]))
+	})
 }
 
 func matchInFabric(nodes [][]*Port) []*rail {
@@ -61,7 +112,7 @@ func matchInFabric(nodes [][]*Port) []*rail {
 			if port == nil {
 				continue
 			}
-			rails[i].members = append(rails[i].members, newMember(port))
+			rails[i].members = append(rails[i].members, newMember(port, rails[i]))
 			if _, known := railOfSubnet[port.Subnet]; !known && port.Subnet.IsValid() && !shared[port.Subnet] {
 				railOfSubnet[port.Subnet] = i
 			}

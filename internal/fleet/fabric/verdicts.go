@@ -15,108 +15,111 @@ const (
 	tooSlow       = "it is slow: check the rail's switches for congestion, and for PFC or ECN"
 )
 
+// roundsToClear is how many rounds a port must have passed after its only failure, for that to count as chance.
+const roundsToClear = 4
+
 // finding is a verdict with its cause. ofRail is the cause if most of the rail has the same finding.
 type finding struct {
 	verdict       Verdict
 	cause, ofRail string
 }
 
-// byWeight has the verdicts in the order in which one direction's outweighs the other's.
-var byWeight = []Verdict{Failed, Slow, Suspect, Untested, OK}
+// byWeight has the verdicts in the order in which one finding outweighs another.
+var byWeight = []Verdict{Failed, Slow, Suspect, Untested, OK, ""}
 
-func (f finding) outweighs(other finding) bool {
-	if f.verdict == other.verdict {
-		return other.cause == ""
-	}
-	return slices.Index(byWeight, f.verdict) < slices.Index(byWeight, other.verdict)
-}
-
-// compareMTUs judges the ports whose MTU is unlike that of most. No trial would: perftest agrees on the lower of two.
-func (r *rail) compareMTUs() {
-	known := filter(r.members, func(m *member) bool { return m.verdict == "" && m.MTU > 0 })
-	usual, count := commonest(known, func(m *member) int { return m.MTU })
-	if 2*count > len(known) {
-		for _, m := range filter(known, func(m *member) bool { return m.MTU != usual }) {
-			cause := fmt.Sprintf("its MTU is %d, and that of %d other nodes is %d: set the same MTU", m.MTU, count, usual)
-			m.finding = finding{Failed, cause, cause}
-		}
-		return
-	}
-	for _, m := range known {
-		other := known[slices.IndexFunc(known, func(other *member) bool { return other.MTU != m.MTU })]
-		m.verdict = Suspect
-		m.cause = fmt.Sprintf("its MTU is %d, that of %s is %d, and no majority tells which is right: set the same MTU", m.MTU, other.Node, other.MTU)
-		m.ofRail = "the nodes differ in their MTU, and no majority tells which is right: set the same MTU; -o wide lists them"
+// note keeps the weightier finding, and of two alike the first that has a cause.
+func (f *finding) note(other finding) {
+	if f.verdict == other.verdict && f.cause == "" || slices.Index(byWeight, other.verdict) < slices.Index(byWeight, f.verdict) {
+		*f = other
 	}
 }
 
-// judge returns a finding for each member.
-func (r *rail) judge() (findings []finding) {
-	isSplit := r.isSplit()
-	for _, m := range r.members {
-		if m.verdict != "" {
-			findings = append(findings, m.finding)
-			continue
-		}
-		found := r.judgeSide(m.send, isSplit)
-		if other := r.judgeSide(m.receive, isSplit); other.outweighs(found) {
-			found = other
-		}
-		findings = append(findings, found)
-	}
-	return findings
-}
-
-// isSplit reports whether many ports that work cannot reach each other. A failure with a proven partner then proves nothing.
-func (r *rail) isSplit() bool {
-	var broken, unreached int
-	for _, m := range r.ring {
-		broken += len(m.send.brokenPaths())
-		unreached += len(m.send.unreached())
-	}
-	// A few bad paths on a large rail are those of single ports, so it takes one for each 20 ports to blame the rail.
-	const portsPerBadPath = 20
-	// Many unreached partners show only in the last round, when there is none left to repeat them.
-	return portsPerBadPath*unreached > len(r.ring) && (broken > 1 || unreached > 4)
-}
-
-// brokenPaths returns those of the unreached partners with which a second trial has failed too.
-func (s *side) brokenPaths() []*side {
-	return filter(s.unreached(), func(partner *side) bool { return len(filter(s.with(partner), attempt.failed)) > 1 })
-}
-
-func (r *rail) judgeSide(s *side, isSplit bool) finding {
-	failures := filter(s.attempts, attempt.failed)
-	broken := s.brokenPaths()
-	switch {
-	case len(s.attempts) == 0:
-		return finding{Untested, "it has no partner: no other node has a port on its rail that can be tried", ""}
-	case len(broken) > 0:
-		cause := fmt.Sprintf("it passes with others, and fails with %s, which does too: check the switches between them", broken[0].name())
-		return finding{Suspect, cause, split}
-	case isSplit && len(failures) > 0:
-		return finding{Suspect, split, split}
-	case s.passed():
-		found := r.judgeRate(s)
-		if found.cause == "" && slices.ContainsFunc(failures, func(a attempt) bool { return a.partner.passed() }) {
-			found.cause = "one trial failed, and others passed: run the check again"
-		}
-		return found
-	case len(failures) == 0:
-		return finding{Untested, s.attempts[0].Detail, ""}
-	default:
-		return s.blame(failures)
-	}
-}
-
-// blame is for a side that has never passed. One failure alone can be chance.
-func (s *side) blame(failures []attempt) finding {
-	var partners []string
-	for _, a := range failures {
-		if !slices.Contains(partners, a.partner.name()) {
-			partners = append(partners, a.partner.name())
+// judge gives each member its finding.
+func (n *network) judge() {
+	for _, r := range n.rails {
+		for _, m := range r.members {
+			m.finding = finding{m.Verdict, m.Cause, m.Cause}
 		}
 	}
+	// A wrong MTU or cable is the likeliest cause of whatever else a port shows, so those come first.
+	n.compareMTUs()
+	n.findMiscabled()
+	for _, r := range n.rails {
+		strays := r.strays()
+		weak := r.weakPorts()
+		for _, m := range filter(r.members, (*member).takesPart) {
+			if m.group.isLone() {
+				m.note(n.judgeLone(m, strays))
+				continue
+			}
+			m.note(m.judgeLapses())
+			m.note(m.send.judge(weak))
+			m.note(m.receive.judge(weak))
+		}
+	}
+}
+
+func untested(attempts []attempt) finding {
+	for _, a := range attempts {
+		if a.Outcome == NotRun {
+			return finding{Untested, a.Detail, ""}
+		}
+	}
+	if len(attempts) > 0 {
+		return finding{Untested, "too few of its trials could be run, or had a partner that works: run the check again", ""}
+	}
+	return finding{Untested, "it has no partner: no other node has a port on its rail that can be tried", ""}
+}
+
+// judgeLone is for a port that has passed with no other that still takes part.
+func (n *network) judgeLone(m *member, strays []*member) finding {
+	failures := filter(m.attempts(), attempt.failed)
+	if len(failures) == 0 {
+		return untested(m.attempts())
+	}
+	if !slices.ContainsFunc(failures, func(a attempt) bool { return a.From.mayReach(a.To) }) {
+		return finding{Suspect, fmt.Sprintf("its node has %s on it, and no route to any partner: check its address and its routes", m.NodeAddress), nothingPasses}
+	}
+	// What it has met on other rails only shows that it is not there.
+	if onRail := filter(failures, func(a attempt) bool { return a.partner.rail == m.rail }); len(onRail) > 0 {
+		failures = onRail
+	}
+	hasPassed := m.send.passed() || m.receive.passed()
+	return blame(failures, "", !hasPassed && n.hasRuledOutCompany(m, strays))
+}
+
+// hasRuledOutCompany reports whether a lone port has failed with all that could share a fault outside the nodes with it.
+func (n *network) hasRuledOutCompany(m *member, strays []*member) bool {
+	isUntried := func(g *group) bool { return g != m.group && n.failures[pairOf(m.group, g)] < trialsToPart(m.group, g) }
+	hasUntried := func(members []*member) bool {
+		return slices.ContainsFunc(members, func(other *member) bool { return isUntried(other.group) })
+	}
+	if isUntried(m.rail.mainGroup()) || slices.ContainsFunc(n.otherPlacesFor(m.group, m.rail), isUntried) {
+		return false
+	}
+	// Strays can be too many to try all pairs. If no two of them have passed with each other, the nearest must do.
+	if !slices.ContainsFunc(strays, func(other *member) bool { return !other.group.isLone() }) {
+		strays = neighboursOf(m, strays)
+	}
+	return !hasUntried(strays)
+}
+
+// judge is for a side of a port that has passed with others.
+func (s *side) judge(weak []*member) finding {
+	if s.passed() {
+		return s.judgeRate()
+	}
+	failures := filter(withGroup(s.attempts, s.group), attempt.failed)
+	if len(failures) == 0 {
+		return untested(s.attempts)
+	}
+	return blame(failures, " when it "+s.verb(), len(s.untriedFellows(weak)) == 0)
+}
+
+// blame is for a port, or a side of one, that has only failed. isAlone says that it shares that with no other port.
+func blame(failures []attempt, direction string, isAlone bool) finding {
+	partners := partnersOf(failures)
+	names := wording.ListFunc(len(partners), func(i int) string { return partners[i].name() })
 	symptom := "no message passes"
 	remedy := "check its cable and its switch port, and any VLAN, route or filter on the way of RDMA packets"
 	ofRail := nothingPasses
@@ -125,60 +128,42 @@ func (s *side) blame(failures []attempt) finding {
 		remedy = "check the MTU of its switch port"
 		ofRail = onlySmall
 	}
-	if s.send.passed() || s.receive.passed() {
-		symptom += " when it " + s.verb()
+	seen := fmt.Sprintf("%s%s, with %s", symptom, direction, names)
+	switch {
+	case len(witnessesOf(failures)) < enoughWitnesses:
+		return finding{Suspect, seen + ", and no third node tells which end is at fault: at each end, " + remedy, ofRail}
+	case !isAlone:
+		return finding{Suspect, seen + ", and other ports that fail may share the cause: check their switch, then " + remedy, ofRail}
+	default:
+		return finding{Failed, seen + ": " + remedy, ofRail}
 	}
-	if len(failures) > 1 && slices.ContainsFunc(failures, func(a attempt) bool { return a.partner.passed() }) {
-		return finding{Failed, fmt.Sprintf("%s, with %s: %s", symptom, wording.List(partners), remedy), ofRail}
-	}
-	return finding{Suspect, fmt.Sprintf("%s, with %s, and no third node tells which end is at fault: at each end, %s", symptom, wording.List(partners), remedy), ofRail}
 }
 
-func (s *side) name() string { return s.HCA + " of " + s.Node }
-
-func (s *side) verb() string {
-	if s == s.send {
-		return "sends"
+// judgeLapses is for a port that passes only sometimes. A failure counts against the end that has failed with more partners.
+func (m *member) judgeLapses() finding {
+	all := m.lapses()
+	own := filter(all, func(a attempt) bool { return len(partnersOf(a.partner.lapses())) <= len(partnersOf(all)) })
+	partners := partnersOf(own)
+	later := func(a attempt) bool { return a.passed() && a.round > own[0].round }
+	switch {
+	case len(own) == 0:
+		return finding{verdict: OK}
+	case len(all) == 1 && max(len(filter(m.send.attempts, later)), len(filter(m.receive.attempts, later))) >= roundsToClear:
+		return finding{OK, "one trial failed, and all later ones passed", ""}
+	case len(partners) == 1:
+		const cause = "%d of its trials with %s failed, and both pass otherwise: check both cables, and the switches between them"
+		return finding{Suspect, fmt.Sprintf(cause, len(own), partners[0].name()), split}
+	default:
+		names := wording.ListFunc(len(partners), func(i int) string { return partners[i].name() })
+		const cause = "it passes only sometimes, and has failed with %s: check its cable, its error counters, and its switch's uplinks"
+		return finding{Suspect, fmt.Sprintf(cause, names), split}
 	}
-	return "receives"
 }
 
-// results has one for each member.
-func (r *rail) results(findings []finding) (results []Result) {
-	for i, m := range r.members {
-		results = append(results, Result{
-			Node: m.Node, HCA: m.HCA, Port: m.Number,
-			Verdict: findings[i].verdict, Cause: findings[i].cause,
-			SendGbps: m.send.gbps(), ReceiveGbps: m.receive.gbps(),
-		})
+func (m *member) result() Result {
+	return Result{
+		Node: m.Node, HCA: m.HCA, Port: m.Number,
+		Verdict: m.verdict, Cause: m.cause, WithRail: m.withRail,
+		SendGbps: m.send.gbps(), ReceiveGbps: m.receive.gbps(),
 	}
-	return results
-}
-
-// sumUp returns the rail's fault if it is split, or if most of its ports are bad alike, and marks their results.
-// Two bad ports are only a pair.
-func (r *rail) sumUp(findings []finding, results []Result) (RailFault, bool) {
-	cause, _ := commonest(filter(findings, func(f finding) bool { return f.verdict.IsBad() }), func(f finding) string { return f.ofRail })
-	var alike []int
-	for i, m := range r.members {
-		// A port that shows another cause itself, such as a wrong MTU, needs its own mending.
-		if findings[i].verdict.IsBad() && (m.verdict == "" || m.ofRail == cause) {
-			alike = append(alike, i)
-		}
-	}
-	tested := filter(findings, func(f finding) bool { return f.verdict != Untested })
-	if (len(alike) <= 2 || 2*len(alike) <= len(tested)) && !r.isSplit() {
-		return RailFault{}, false
-	}
-	for _, i := range alike {
-		results[i].WithRail = true
-		// So many ports do not break at once, and they must not be cordoned for the fault of a switch.
-		if r.members[i].verdict == "" {
-			results[i].Verdict = Suspect
-		}
-	}
-	fault := RailFault{Ports: len(findings), Bad: len(alike), Cause: cause}
-	fault.HCA, _ = commonest(r.members, func(m *member) string { return m.HCA })
-	fault.Verdict, _ = commonest(alike, func(i int) Verdict { return results[i].Verdict })
-	return fault, true
 }

@@ -187,3 +187,21 @@ func TestInfiniBandHasASubnetPrefixAndAnMTU(t *testing.T) {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
+
+func TestAContainersTextStaysItsText(t *testing.T) {
+	const flood = `line='a warning that is printed again and again'; for _ in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17; do line=$line$line; done; echo "$line"`
+	for name, changes := range map[string]files{
+		"an escape":   {devinfo: "#!/bin/sh\nprintf '%s\\n' 'x\\nhca forged\\nend\\n'\n"},
+		"a flood":     {devinfo: "#!/bin/sh\n" + flood + "\n"},
+		"a file name": {lib + "libibverbs/lib\nhca forged\nend\n-rdmav34.so": "-"},
+		"a program":   {"proc/1/comm": `\nhca forged` + "\n"},
+	} {
+		s := survey(t, changes)
+		if text := fmt.Sprint(s.Findings(Shares{})); s.HCA("forged") != nil || s.program == "" || len(text) > 4000 {
+			t.Errorf("%s: %.5000s", name, text)
+		}
+	}
+	if _, err := parse(strings.Repeat("hca a\n", 600_000) + "end\n"); err == nil || !strings.Contains(err.Error(), "more than the limit of 512") {
+		t.Errorf("a sh that floods: %v", err)
+	}
+}

@@ -17,11 +17,11 @@ func (p *parser) readNetwork(key, value string) {
 		p.interfaces[name] = mtu
 	case "address":
 		if address, err := netip.ParseAddr(value); err == nil {
-			p.addresses = append(p.addresses, address)
+			p.addresses[address] = true
 		}
 	case "subnet":
 		if subnet, err := netip.ParsePrefix(value); err == nil {
-			p.subnets = append(p.subnets, subnet)
+			p.subnets[subnet.Masked()] = true
 		}
 	case "listening":
 		if port, err := strconv.ParseUint(value, 16, 16); err == nil {
@@ -33,8 +33,8 @@ func (p *parser) readNetwork(key, value string) {
 		_, _ = fmt.Sscanf(value, "%s %x %x", &digits, &index, &bits)
 		bytes, _ := hex.DecodeString(digits)
 		if address, valid := netip.AddrFromSlice(bytes); valid {
-			p.addresses = append(p.addresses, address)
-			p.subnets = append(p.subnets, netip.PrefixFrom(address, bits).Masked())
+			p.addresses[address] = true
+			p.subnets[netip.PrefixFrom(address, bits).Masked()] = true
 		}
 	}
 }
@@ -56,9 +56,9 @@ func (p *parser) markOwnGIDs(port *Port) {
 	slices.SortFunc(port.GIDs, func(a, b *GID) int { return a.Index - b.Index })
 	for _, gid := range port.GIDs {
 		gid.MTU = p.interfaces[gid.Netdev]
-		gid.IsOwn = gid.MTU > 0 && slices.Contains(p.addresses, gid.Address)
-		for _, subnet := range p.subnets {
-			if gid.IsOwn && subnet.Contains(gid.Address) && subnet.Bits() > gid.Subnet.Bits() {
+		gid.IsOwn = gid.MTU > 0 && p.addresses[gid.Address]
+		for bits := 0; gid.IsOwn && bits <= gid.Address.BitLen(); bits++ {
+			if subnet := netip.PrefixFrom(gid.Address, bits).Masked(); p.subnets[subnet] {
 				gid.Subnet = subnet
 			}
 		}

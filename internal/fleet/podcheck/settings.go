@@ -51,7 +51,8 @@ func parseEnvironment(text string) Environment {
 	env := Environment{}
 	for pair := range strings.SplitSeq(text, "\x00") {
 		if name, value, _ := strings.Cut(pair, "="); value != "" && slices.Contains(names, name) {
-			env[name] = value
+			// The kernel allows no longer value, so a longer one is not from a real process.
+			env[name] = value[:min(len(value), 128<<10)]
 		}
 	}
 	return env

@@ -19,6 +19,9 @@ var surveyScript string
 
 const surveyTimeout = 2 * time.Minute
 
+// mostOf bounds the kinds of line whose number the work on the others grows with. A container can have any program as its sh.
+var mostOf = map[string]int{"hca": 512, "port": 2048, "gid": 16384, "devinfo": 16384, "provider": 1024, "absent": 4096, "open": 65536}
+
 // The link layers that sysfs names.
 const (
 	Ethernet   = "Ethernet"
@@ -79,6 +82,12 @@ type Port struct {
 	SubnetPrefix string
 }
 
+// Gigabits returns the link's rate, or 0 if that is not known.
+func (p *Port) Gigabits() (gigabits float64) {
+	_, _ = fmt.Sscanf(p.Rate, "%g Gb/sec", &gigabits)
+	return gigabits
+}
+
 func (h *HCA) isRoCE(port *Port) bool { return port.LinkLayer == Ethernet && !h.IsIWARP }
 
 // SeesRoCEPort reports whether the container has an ACTIVE RoCE port that passes a test.
@@ -111,8 +120,8 @@ type parser struct {
 	hca  *HCA
 	port *Port
 
-	addresses []netip.Addr
-	subnets   []netip.Prefix
+	addresses map[netip.Addr]bool
+	subnets   map[netip.Prefix]bool
 }
 
 func parse(out string) (*Survey, error) {
@@ -120,11 +129,18 @@ func parse(out string) (*Survey, error) {
 	if !ended {
 		return nil, errors.New("the container's sh did not run the script to its end")
 	}
-	p := &parser{hca: &HCA{}, port: &Port{}}
+	p := &parser{hca: &HCA{}, port: &Port{}, addresses: map[netip.Addr]bool{}, subnets: map[netip.Prefix]bool{}}
 	p.interfaces = map[string]int{}
 	p.Env = parseEnvironment(variables)
+	counts := map[string]int{}
 	for line := range strings.Lines(facts) {
-		key, value, _ := strings.Cut(strings.TrimSpace(line), " ")
+		key, value, _ := strings.Cut(strings.TrimSpace(fmt.Sprintf("%.300s", line)), " ")
+		if most, isBounded := mostOf[key]; isBounded {
+			counts[key]++
+			if counts[key] > most {
+				return nil, fmt.Errorf("the container's sh has printed more than the limit of %d lines that start with %q", most, key)
+			}
+		}
 		p.readHCA(key, value)
 		p.readNetwork(key, value)
 		p.readContainer(key, value)

@@ -4,6 +4,15 @@ root=$1
 shift
 exec 2>/dev/null
 
+newline='
+'
+
+# say TEXT prints the start of its first line. Names and output in the container can hold a line end, or a backslash
+# that echo would make into one, and the rest would then pass for another fact.
+say() {
+	printf '%.300s\n' "${1%%"$newline"*}"
+}
+
 # get FILE sets value to the first line of FILE, or to nothing.
 get() {
 	value=
@@ -12,16 +21,16 @@ get() {
 
 # lines WORD FILE prints each line of FILE after WORD.
 lines() {
-	while read -r line; do echo "$1 $line"; done <"$2"
+	while read -r line; do say "$1 $line"; done <"$2"
 }
 
 ports() {
 	for port in "$1"/ports/*; do
 		[ -d "$port" ] || continue
-		echo "port ${port##*/}"
+		say "port ${port##*/}"
 		for name in state link_layer rate gids/0; do
 			get "$port/$name"
-			echo "$name $value"
+			say "$name $value"
 		done
 		for gid in "$port"/gids/*; do
 			get "$gid"
@@ -30,7 +39,7 @@ ports() {
 			# NVIDIA's OFED refuses these reads for the GIDs of other network namespaces.
 			get "$port/gid_attrs/ndevs/$index" || continue
 			netdev=$value
-			get "$port/gid_attrs/types/$index" && echo "gid $index $address $netdev $value"
+			get "$port/gid_attrs/types/$index" && say "gid $index $address $netdev $value"
 		done
 	done
 }
@@ -39,10 +48,10 @@ for verbs in "$root"/sys/class/infiniband_verbs/uverbs*; do
 	get "$verbs/ibdev" || continue
 	hca=$root/sys/class/infiniband/$value
 	if [ ! -e "$root/dev/infiniband/${verbs##*/}" ]; then
-		echo "absent $value"
+		say "absent $value"
 		continue
 	fi
-	echo "hca $value"
+	say "hca $value"
 	# Permission bits do not show what the cgroup forbids.
 	(: <>"$root/dev/infiniband/${verbs##*/}") && echo opens
 	[ -e "$hca/parent" ] && echo soft-roce
@@ -56,12 +65,12 @@ done
 while read -r first second third; do
 	case "$first $second $third" in
 	"|-- "*) address=$second ;;
-	"/32 host LOCAL") echo "address $address" ;;
-	*" link UNICAST") echo "subnet $address$first" ;;
+	"/32 host LOCAL") say "address $address" ;;
+	*" link UNICAST") say "subnet $address$first" ;;
 	esac
 done <"$root/proc/net/fib_trie"
 for netdev in "$root"/sys/class/net/*; do
-	get "$netdev/mtu" && echo "interface ${netdev##*/} $value"
+	get "$netdev/mtu" && say "interface ${netdev##*/} $value"
 done
 lines if_inet6 "$root/proc/net/if_inet6"
 # Sockets that listen come first, and a node can have very many others.
@@ -69,7 +78,7 @@ for file in "$root"/proc/net/tcp "$root"/proc/net/tcp6; do
 	while read -r _ own _ state _; do
 		[ "$state" = st ] && continue
 		[ "$state" = 0A ] || break
-		echo "listening ${own#*:}"
+		say "listening ${own#*:}"
 	done <"$file"
 done
 
@@ -98,7 +107,7 @@ for process in "$root"/proc/[0-9]*; do
 		for node in "$root"/dev/infiniband/uverbs*; do
 			[ "$fd" -ef "$node" ] || continue
 			get "$root/sys/class/infiniband_verbs/${node##*/}/ibdev"
-			echo "open $value"
+			say "open $value"
 			user=${user:-$pid}
 		done
 	done
@@ -106,13 +115,13 @@ done
 [ "$newest" = 0 ] && newest=$main
 job=$root/proc/${user:-$newest}
 while read -r _ second third soft _; do
-	[ "$second $third" = "locked memory" ] && echo "memlock $soft"
+	[ "$second $third" = "locked memory" ] && say "memlock $soft"
 done <"$root/proc/${main:-self}/limits"
 while read -r name value; do
-	[ "$name" = CapEff: ] && echo "capabilities $value"
+	[ "$name" = CapEff: ] && say "capabilities $value"
 done <"$root/proc/${main:-self}/status"
 while read -r _ dir _ options _; do
-	[ "$dir" = /dev/shm ] && echo "shm $options"
+	[ "$dir" = /dev/shm ] && say "shm $options"
 done <"$root/proc/self/mounts"
 
 dirs=$LD_LIBRARY_PATH:/lib:/lib64:/usr/lib:/usr/lib64:/usr/local/lib:/usr/local/lib64
@@ -123,9 +132,9 @@ IFS=:
 for dir in $dirs; do
 	for file in "$root$dir"/libibverbs.so.1 "$root$dir"/*-linux-*/libibverbs.so.1; do
 		[ -e "$file" ] || continue
-		echo "libibverbs ${file#"$root"}"
+		say "libibverbs ${file#"$root"}"
 		for provider in "${file%/*}"/lib*-rdmav*.so "${file%/*}"/libibverbs/lib*-rdmav*.so; do
-			[ -e "$provider" ] && echo "provider ${provider##*/}"
+			[ -e "$provider" ] && say "provider ${provider##*/}"
 		done
 	done
 done
@@ -134,13 +143,14 @@ unset IFS
 command -v ib_write_bw >/dev/null && echo perftest
 if command -v ibv_devinfo >/dev/null; then
 	echo devinfo
-	ibv_devinfo 2>&1 | while read -r line; do echo "devinfo $line"; done
+	# sh reads a pipe byte by byte, so a flood is cut first. This has room for hundreds of HCAs.
+	printf '%.200000s\n' "$(ibv_devinfo 2>&1)" | while read -r line; do say "devinfo $line"; done
 fi
 
 # The variables come last, each ended by a zero byte, since they can hold any text. sh cannot read that format itself.
 if command -v cat >/dev/null && (: <"$job/environ"); then
 	get "$job/comm"
-	echo "program process ${job##*/} ($value)"
+	say "program process ${job##*/} ($value)"
 	echo end
 	cat "$job/environ"
 else

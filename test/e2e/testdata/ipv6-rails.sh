@@ -7,7 +7,8 @@ for n in 0 1; do
 	tc filter add dev ib$n ingress prio 11 $is_roce action pedit ex munge eth dst set 03:00:00:00:00:00 pipe action skbedit ptype host
 	for path in /sys/class/net/dummy*; do
 		dummy=${path##*/}
-		ip route add fd00:1$n::/64 dev $dummy metric $((9000 + ${dummy#dummy}))
+		# IPv6 prefers the route of the interface that it is told only among those of one metric.
+		ip route append fd00:1$n::/64 dev $dummy metric 256
 		tc filter add dev $dummy egress prio 3 $is_roce dst_ip fd00:1$n::/64 \
 			action pedit ex munge eth dst set ff:ff:ff:ff:ff:ff pipe action mirred egress redirect dev ib$n
 	done

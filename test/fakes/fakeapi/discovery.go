@@ -18,6 +18,7 @@ import (
 var kinds = map[string][]string{
 	"":                             {"Node", "Pod", "ConfigMap", "Event", "ResourceQuota"},
 	"apps":                         {"DaemonSet"},
+	"coordination.k8s.io":          {"Lease"},
 	"batch":                        {"Job"},
 	"networking.k8s.io":            {"ServiceCIDR"},
 	"resource.k8s.io":              {"ResourceSlice", "ResourceClaim", "DeviceClass", "DeviceTaintRule"},

@@ -63,6 +63,21 @@ func (s *refusals) refuse(w http.ResponseWriter, r *http.Request) bool {
 		}
 	}
 	s.Refused.Add(1)
-	reply(w, nil, &apierrors.StatusError{ErrStatus: metav1.Status{Status: metav1.StatusFailure, Code: int32(rule.code), Message: "the server says no"}})
+	replyWithCode(w, rule.code)
 	return true
+}
+
+func (s *Server) fail(w http.ResponseWriter, request string) bool {
+	if s.options.Fails == nil {
+		return false
+	}
+	code := s.options.Fails(request)
+	if code != 0 {
+		replyWithCode(w, code)
+	}
+	return code != 0
+}
+
+func replyWithCode(w http.ResponseWriter, code int) {
+	reply(w, nil, &apierrors.StatusError{ErrStatus: metav1.Status{Status: metav1.StatusFailure, Code: int32(code), Message: "the server says no"}})
 }

@@ -47,6 +47,8 @@ type Options struct {
 	Delay time.Duration
 	// Admit may change an object that a client creates, or refuse it.
 	Admit func(runtime.Object) error
+	// Fails may return a status code with which to refuse a request, which is given as "METHOD URL". 0 serves it.
+	Fails func(request string) int
 	// Probe writes what rdma-probe prints for a route.
 	Probe func(stdout io.Writer, route string)
 	// Exec, if set, runs every command in place of Probe, and returns its exit status.
@@ -139,7 +141,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case r.Header.Get("Authorization") != "Bearer "+s.options.Token:
 		w.WriteHeader(http.StatusUnauthorized)
-	case s.refuse(w, r):
+	case s.refuse(w, r), s.fail(w, r.Method+" "+url):
 	case matches(s.options.Forbidden, url):
 		w.WriteHeader(http.StatusForbidden)
 	case matches(s.options.Missing, url):

@@ -49,16 +49,16 @@ func (f *Fleet) survey(node int, seesGIDs bool) string {
 func (f *Fleet) send(from int, args []string) string {
 	var out strings.Builder
 	for number, trial := range slices.Collect(slices.Chunk(args, 4)) {
-		address := netip.MustParseAddr(trial[0]).As4()
-		to := int(address[2])*256 + int(address[3])
+		address := netip.MustParseAddr(trial[0]).As16()
+		to := int(address[14])*256 + int(address[15])
 		rail := numberIn(strings.Fields(trial[3])[1])
 		for _, size := range []string{"small", "large"} {
 			var says string
 			if f.options.Perftest != nil {
 				says = f.options.Perftest(from, to, rail, size == "large")
 			}
-			if !strings.HasSuffix(trial[3], " -x 3") {
-				says = "this is not the pod's GID [status 1]"
+			if !strings.HasSuffix(trial[3], " -i 1 "+cmp.Or(f.options.PerftestOptions, "-x 3")) {
+				says = "these are the wrong options: " + trial[3] + " [status 1]"
 			}
 			says = cmp.Or(says, "390.000000 [status 0]")
 			fmt.Fprintln(&out, number, size, says)

@@ -30,11 +30,15 @@ type Options struct {
 	Delay time.Duration
 	// Denied are permissions that the user lacks, such as "create jobs".
 	Denied []string
+	// Fails is as in fakeapi.Options.
+	Fails func(request string) int
 	// Admit may refuse a pod, or change its status.
 	Admit func(node int, pod *corev1.Pod) error
 	// Report and Survey may change what the driver and the check's pod say of a node.
 	Report func(node int, r *report.Report)
 	Survey func(node int, lines string) string
+	// PerftestOptions are those of perftest that every trial must have, after the HCA and its port. The default names the pod's GID.
+	PerftestOptions string
 	// Perftest returns what send.sh prints of a run, or "" for one that passes.
 	Perftest func(from, to, rail int, large bool) string
 }
@@ -51,7 +55,7 @@ type Fleet struct {
 func Start(t testing.TB, options Options) *Fleet {
 	f := &Fleet{options: options}
 	// A real server's pages are as large as the client asks for.
-	f.Server = fakeapi.Start(t, "", fakeapi.Options{Delay: options.Delay, Denied: options.Denied, PageSize: math.MaxInt, Admit: f.admit, Exec: f.exec})
+	f.Server = fakeapi.Start(t, "", fakeapi.Options{Delay: options.Delay, Denied: options.Denied, Fails: options.Fails, PageSize: math.MaxInt, Admit: f.admit, Exec: f.exec})
 	for node := range options.Nodes {
 		f.Put(f.node(node), f.driver(node))
 		if !options.Legacy {
@@ -69,6 +73,15 @@ func (f *Fleet) Left() (left []string) {
 		}
 	}
 	return left
+}
+
+// DeletePodOn deletes the check's pod on a node, as an eviction would.
+func (f *Fleet) DeletePodOn(node int) {
+	for _, stored := range f.pods.Range {
+		if pod := stored.(*corev1.Pod); nodeOf(pod) == node && f.Holds(pod) {
+			f.Delete(pod)
+		}
+	}
 }
 
 func (f *Fleet) admit(object runtime.Object) error {

@@ -35,7 +35,7 @@
 {{/* Not empty if the legacy plugin runs and reads its Node. Only then does it get a token. */}}
 {{- define "rdma.legacyReadsNode" -}}
 {{- if ne .Values.mode "dra" -}}
-  {{- if .Values.legacy.watchNode }}true{{ end -}}
+  {{- if or .Values.legacy.watchNode (include "rdma.checkSchedule" .) }}true{{ end -}}
   {{- range include "rdma.entries" . | fromJsonArray }}{{ if .nodeSelector }}true{{ end }}{{ end -}}
 {{- end -}}
 {{- end }}

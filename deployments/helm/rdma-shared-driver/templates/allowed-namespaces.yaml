@@ -10,6 +10,9 @@ all of that is refused. An error in the condition would refuse any pod or claim,
 {{- if include "rdma.lacksPolicy" (dict "root" $ "kind" "ValidatingAdmissionPolicy") }}
   {{- fail "allowedNamespaces needs ValidatingAdmissionPolicy, from Kubernetes 1.30; remove it, and give the other namespaces a quota of 0" }}
 {{- end }}
+{{- if include "rdma.checkSchedule" $ }}
+  {{- $namespaces = append ($namespaces | default list) (include "rdma.checkNamespace" $) }}
+{{- end }}
 {{- /* The name of the pool in ResourceSlices ends with this. */}}
 {{- $hash := sha256sum $name | trunc 8 }}
 {{- $policy := printf "%s-allowed-%s" (include "rdma.clusterName" $) $hash }}

@@ -50,6 +50,11 @@ kind: PrometheusRule
 metadata:
   {{- include "rdma.monitoringMetadata" (dict "root" . "labels" $monitoring.prometheusRule.labels) | nindent 2 }}
 {{- $rules := .Files.Get "alerts.yaml" | fromYaml }}
+{{- if include "rdma.checkSchedule" . }}
+{{- $stale := mul 2 (include "rdma.checkMaxAgeSeconds" .) | toString }}
+{{- $group := first $rules.groups }}
+{{- $_ := set $group "rules" (concat $group.rules (.Files.Get "check-alerts.yaml" | replace "172800" $stale | fromYamlArray)) }}
+{{- end }}
 {{- with $url := $monitoring.prometheusRule.runbookURL }}
 {{- range (first $rules.groups).rules }}
 {{- $_ := set .annotations "runbook_url" (replace "docs/runbook.md" $url .annotations.runbook_url) }}

@@ -15,6 +15,14 @@
 {{- if and (include "rdma.hasPodLimits" .) (not (include "rdma.nriDir" .)) }}
   {{- fail "a pool has podLimits, which need NRI; set nri.enabled, or remove them" }}
 {{- end }}
+{{- if include "rdma.checkSchedule" . }}
+  {{- if not .Values.check.image }}
+    {{- fail "check.schedule needs check.image; set it to an image with sh and perftest, such as the rdma-check that \"make dist\" builds" }}
+  {{- end }}
+  {{- if include "rdma.lacksPolicy" (dict "root" . "kind" "ValidatingAdmissionPolicy") }}
+    {{- fail "check.schedule needs ValidatingAdmissionPolicy, from Kubernetes 1.30, to hold the check's account; run kubectl rdma check by hand" }}
+  {{- end }}
+{{- end }}
 
 {{- /* Lookups find nothing under "helm template". */}}
 {{- if and (eq $.Values.mode "dra") (not (lookup "apps/v1" "DaemonSet" .Release.Namespace (include "rdma.draName" .))) }}
