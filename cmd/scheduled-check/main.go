@@ -45,7 +45,9 @@ func run(kubeconfig string, options scheduled.Options) error {
 	if len(options.Pools) == 0 || options.Image == "" || options.Namespace == "" {
 		return errors.New("--pool, --image and --namespace are required")
 	}
-	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	// With no file, this takes the pod's own account.
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(&clientcmd.ClientConfigLoadingRules{ExplicitPath: kubeconfig}, &clientcmd.ConfigOverrides{})
+	config, err := loader.ClientConfig()
 	if err != nil {
 		return err
 	}
