@@ -92,9 +92,8 @@ func TestTheScheduledCheck(t *testing.T) {
 		c.waitForFabric("node-2", "True: all ports have passed")
 		h.Contains(c.t, c.must(c.rdma("status")), "FABRIC READY", "healthy <none> True (")
 	})
-	c.must(c.OnNode("node-2", roceFilter+"drop"))
-	c.subtest("its account", theChecksAccountIsHeld)
 	c.step("a rail that drops packets", func(c cluster) {
+		c.must(c.OnNode("node-2", roceFilter+"drop"))
 		c.waitForFabric("node-2", "False: port 1 of rxe1 is suspect: no message passes")
 		c.must(c.OnNode("node-2", noFilter))
 		h.Contains(c.t, c.must(c.rdma("status")), "node-2 False", "port 1 of rxe1 is suspect")
@@ -121,8 +120,12 @@ func TestTheScheduledCheck(t *testing.T) {
 	})
 }
 
-func theChecksAccountIsHeld(c cluster) {
-	driver := strings.Fields(c.kubectl("get", "pods", "-n", lab.Namespace, "-l", "app", "-o", "name"))[0]
+func TestTheScheduledChecksAccountIsHeld(t *testing.T) {
+	c := start(t)
+	c.install("--set", "check.schedule=@yearly,check.image=any")
+	// kubectl reads a pod before it runs a command there, which the check does not.
+	c.kubectl("create", "rolebinding", "viewer", "-n", lab.Namespace, "--clusterrole=view", "--serviceaccount="+lab.Namespace+":"+checkCronJob)
+	driver := c.kubectl("get", "pods", "-n", lab.Namespace, "-l", "app", "-o", "jsonpath={.items[0].metadata.name}")
 	exec := []string{"exec", asTheCheck, "-n", lab.Namespace, driver, "-c", "main"}
 	h.Contains(c.t, c.kubectl(slices.Concat(exec, []string{"--", "/bin/rdma-probe", "/status"})...), `"hcas"`)
 	for _, command := range []string{"-- /bin/rdma-probe /metrics", "-- /bin/rdma-hook", "-- /bin/rdma-probe /status more", "-i -- /bin/rdma-probe /status"} {
