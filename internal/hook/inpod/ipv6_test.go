@@ -37,7 +37,7 @@ func (h host) startIPv6Pod(pod host, rails ...hooktask.Rail) host {
 	h.t.Helper()
 	namespace, err := netns.GetFromPid(pod.pid)
 	must(h.t, err)
-	defer namespace.Close()
+	defer unix.Close(int(namespace))
 	links, err := netlink.NewHandleAt(namespace, unix.NETLINK_ROUTE)
 	must(h.t, err)
 	defer links.Close()
