@@ -16,6 +16,8 @@ BUILD := go build -tags grpcnotrace -ldflags '$(LDFLAGS)'
 SETUP := test/lab/setup.sh
 # The race detector needs a C compiler.
 RACE := $(if $(shell command -v gcc),CGO_ENABLED=1 go test -race,go test)
+# This package starts no goroutine, and the race detector would make its simulated fabrics ten times slower.
+SIMULATION := internal/fleet/fabric
 
 E2E := go test -tags lab -count=1 -v ./test/e2e
 # Between them, these cover each mode, real traffic and libraries, a fault and an upgrade.
@@ -52,7 +54,8 @@ endif
 
 test: ## all tests that need no root, cluster or hardware
 	$(SETUP) helm
-	$(RACE) -count=1 -parallel 6 ./...
+	$(RACE) -count=1 -parallel 6 $$(go list ./... | grep -v '/$(SIMULATION)$$')
+	go test -count=1 ./$(SIMULATION)
 
 # golangci-lint caches findings with their absolute paths, so two checkouts cannot share its cache.
 lint:
