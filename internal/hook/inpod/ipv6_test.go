@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/vishvananda/netlink"
@@ -44,8 +45,11 @@ func (h host) startIPv6Pod(pod host, rails ...hooktask.Rail) host {
 	updates := make(chan netlink.AddrUpdate)
 	done := make(chan struct{})
 	must(h.t, netlink.AddrSubscribeAt(namespace, updates, done))
+	var kernel sync.WaitGroup
+	// A late update still uses the handle, so the goroutine must end before that is closed.
+	defer kernel.Wait()
 	defer close(done)
-	go func() {
+	kernel.Go(func() {
 		for update := range updates {
 			if link, err := links.LinkByIndex(update.LinkIndex); err == nil && update.NewAddr {
 				for _, rail := range rails {
@@ -53,7 +57,7 @@ func (h host) startIPv6Pod(pod host, rails ...hooktask.Rail) host {
 				}
 			}
 		}
-	}()
+	})
 	if status, out := h.runHook(pod, withRails(rails...)); status != 0 {
 		h.t.Fatalf("the hook exits with %d: %s", status, out)
 	}
