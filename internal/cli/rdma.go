@@ -96,12 +96,9 @@ func (o *common) Complete(f cmdutil.Factory, args []string) (err error) {
 	return err
 }
 
-// askNode returns a node's drivers, and the report of the first. That is nil if it cannot be had, and a warning says why.
-func (o *common) askNode(ctx context.Context, node string) (drivers []cluster.Driver, r *report.Report) {
-	drivers, _, err := o.client.Drivers(ctx, node)
-	if len(drivers) > 0 {
-		r, err = o.client.Report(ctx, drivers[0])
-	}
+// askNode only warns if the report cannot be had, since each command can do part of its work without it.
+func (o *common) askNode(ctx context.Context, node string) ([]cluster.Driver, *report.Report) {
+	drivers, r, err := o.client.AskNode(ctx, node)
 	if err != nil {
 		o.warn("%v", err)
 	}

@@ -68,11 +68,10 @@ func (h *HCA) facts() []string {
 	return []string{h.Firmware, h.VerbsABI, join(mtus), join(pkeys), pcie, join(flaps)}
 }
 
-// writeLimitedPorts names the ports whose default key lacks the top bit, which makes a full member.
+// writeLimitedPorts names the limited members, with the keys that they could use instead.
 func (h *HCA) writeLimitedPorts(out io.Writer) {
-	const fullMember = 0x8000
 	for _, port := range h.Ports {
-		if key, err := strconv.ParseUint(port.DefaultPKey, 0, 16); err != nil || key > fullMember {
+		if !port.IsLimitedMember() {
 			continue
 		}
 		var full []string

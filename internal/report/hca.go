@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"net/netip"
 	"slices"
+	"strconv"
 
 	"github.com/rdma-shared/rdma-shared-driver/api"
 )
@@ -74,6 +75,14 @@ type Port struct {
 	DefaultPKey  string `json:"defaultPKey,omitempty"`
 	Flaps        int    `json:"flaps,omitempty"`
 	TrafficClass *int   `json:"trafficClass,omitempty"`
+}
+
+// IsLimitedMember reports whether the key at index 0 lacks the top bit. Two such ports cannot talk with that key.
+// 0x8000 has the bit, but names no partition, so it is of no more use.
+func (p Port) IsLimitedMember() bool {
+	const fullMember = 0x8000
+	key, err := strconv.ParseUint(p.DefaultPKey, 0, 16)
+	return err == nil && key <= fullMember
 }
 
 // PCIeLink is one link on the way from an HCA to the processor.

@@ -3,20 +3,12 @@ package check
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/fabric"
 	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/podcheck"
 	"github.com/rdma-shared/rdma-shared-driver/internal/report"
 )
-
-// isLimitedMember reports whether the key at index 0 lacks the top bit. Two such ports cannot talk with that key.
-func isLimitedMember(port report.Port) bool {
-	const fullMember = 0x8000
-	key, err := strconv.ParseUint(port.DefaultPKey, 0, 16)
-	return err == nil && key < fullMember
-}
 
 // choosePartitions gives each limited member the one of its full keys that most other nodes have too.
 func (c *checker) choosePartitions() {

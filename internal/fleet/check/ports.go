@@ -60,7 +60,7 @@ func reportedPorts(node string, r *report.Report, pool report.Pool) (ports []*po
 		for _, reported := range hca.Ports {
 			p := &port{reported: hca, Port: fabric.Port{Node: node, HCA: hca.Name, Number: reported.Number, PCIAddress: hca.PCIAddress, Fabric: reported.LinkLayer}}
 			p.parent = parentOf(pool, hca.Name)
-			p.isLimited = isLimitedMember(reported)
+			p.isLimited = reported.IsLimitedMember()
 			p.isCordoned = rejection.Selector == report.CordonCheck
 			if p.isCordoned {
 				p.settle(fabric.Untested, `it is cordoned, so no pod gets it: "kubectl rdma uncordon" puts it back`)

@@ -193,6 +193,16 @@ func (c *Client) Report(ctx context.Context, d Driver) (*report.Report, error) {
 	return r, nil
 }
 
+// AskNode returns a node's drivers, and the report of the first. That is nil if it cannot be had.
+func (c *Client) AskNode(ctx context.Context, node string) ([]Driver, *report.Report, error) {
+	drivers, _, err := c.Drivers(ctx, node)
+	if len(drivers) == 0 {
+		return nil, nil, err
+	}
+	r, err := c.Report(ctx, drivers[0])
+	return drivers, r, err
+}
+
 // boundedBuffer stops an exec that writes too much. The executor would only log an error of Write, and go on.
 type boundedBuffer struct {
 	kept  bytes.Buffer

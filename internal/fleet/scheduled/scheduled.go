@@ -19,7 +19,6 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/check"
 	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/cluster"
 	"github.com/rdma-shared/rdma-shared-driver/internal/fleet/fabric"
-	"github.com/rdma-shared/rdma-shared-driver/internal/report"
 )
 
 // Options are the chart's values, and what follows from them.
@@ -133,10 +132,9 @@ func (r *run) cordon(ctx context.Context, outcome *check.Outcome) {
 		r.Log.Print(why)
 	}
 	for _, result := range failed {
-		// Without the report, the cordon has the HCA's name in place of its address.
-		var ofNode *report.Report
-		if drivers, _, _ := r.client.Drivers(ctx, result.Node); len(drivers) > 0 {
-			ofNode, _ = r.client.Report(ctx, drivers[0])
+		_, ofNode, err := r.client.AskNode(ctx, result.Node)
+		if err != nil {
+			r.Log.Printf("The cordon of %s gets the HCA's name in place of its address: %v", result.Node, err)
 		}
 		if _, err := r.client.EditCordon(ctx, result.Node, ofNode, cluster.Cordoning(ofNode, []string{result.HCA}, result.Cause)); err != nil {
 			r.Log.Printf("%s of %s cannot be cordoned: %v", result.HCA, result.Node, err)
