@@ -26,12 +26,8 @@ func (o *addressesOptions) printSuggestion(ctx context.Context, view *cluster.Vi
 	if err != nil {
 		return fmt.Errorf("--suggest: %w", err)
 	}
-	if o.podRange.Addr().Is4() {
-		var room int64
-		for _, entry := range s.Network.Addresses {
-			room += 1 << (32 - entry.Hosts.Bits())
-		}
-		fmt.Fprintf(o.ErrOut, "These entries serve %d shares on each of %d addresses. The nodes have %d now.\n", s.Shares, room, s.Rails)
+	if s.Room > 0 {
+		fmt.Fprintf(o.ErrOut, "These entries serve %d shares on each of %d addresses. The nodes have %d now.\n", s.Shares, s.Room, s.Rails)
 	}
 	if len(s.Unserved) > 0 {
 		o.warn("these HCAs have no address that can be a parent, and would be left out: %s.", wording.List(s.Unserved))

@@ -28,6 +28,8 @@ type Suggestion struct {
 	Rails    int
 	Unserved []string
 	Shares   int
+	// Room counts the nodes' addresses that its entries have a block for. It is 0 on IPv6, which has no blocks.
+	Room int64
 	// Remaps is set if running pods may have addresses that it gives to other nodes.
 	Remaps bool
 }
@@ -58,6 +60,9 @@ func Suggest(pool string, reports Reports, pods netip.Prefix, ofCluster []Taken)
 	}
 	for _, entry := range entries {
 		s.Network.Addresses = append(s.Network.Addresses, report.Range(entry))
+		if pods.Addr().Is4() {
+			s.Room += size(entry.Hosts)
+		}
 	}
 	s.Remaps = slices.ContainsFunc(RailsOf(pool, reports), func(rail Rail) bool {
 		return slices.ContainsFunc(entries, func(entry blocks.Range) bool { return entry.Moves(rail.Block, rail.Address.Addr()) })
