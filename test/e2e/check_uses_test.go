@@ -16,7 +16,12 @@ import (
 	"github.com/rdma-shared/rdma-shared-driver/test/lab"
 )
 
-const bareImage = "localhost/bare:lab"
+const (
+	bareImage = "localhost/bare:lab"
+	// This server has no file, and so plays a registry with no image.
+	startEmptyRegistry = "mkdir /tmp/empty; httpd -p 127.0.0.1:5000 -h /tmp/empty"
+	missingImage       = "127.0.0.1:5000/missing:lab"
+)
 
 // importBareImage makes an image of the guest's busybox alone, in Docker's format.
 const importBareImage = `mkdir -p /tmp/bare/bin; cd /tmp/bare
@@ -72,9 +77,8 @@ func checkMeetsObstacles(c cluster) {
 	const allPorts = "node-1,node-2 rxe0,rxe1 untested "
 	c.checkSays("rdma/own --image "+bareImage, 1, allPorts+"the image has no perftest")
 	c.checkSays("rdma/own --image localhost/rdma-shared-driver:0.0.0-dev", 1, allPorts+"the image has no sh")
-	// This server has no file, and so plays a registry with no image.
-	c.onBothNodes("mkdir /tmp/empty; httpd -p 127.0.0.1:5000 -h /tmp/empty")
-	c.checkSays("rdma/own --image 127.0.0.1:5000/missing:lab", 1, allPorts+"the image cannot be pulled")
+	c.onBothNodes(startEmptyRegistry)
+	c.checkSays("rdma/own --image "+missingImage, 1, allPorts+"the image cannot be pulled")
 	c.checkSays("rdma/own -n capped", 1, allPorts+"a quota of the namespace capped refuses the pod")
 	c.checkSays("rdma/host -n restricted --host-network", 1, allPorts+"Pod Security forbids hostNetwork in the namespace restricted")
 	c.checkSays("rdma/own --as reader --image "+toolsImage, 1, "where you may not create pods, create pods/exec")

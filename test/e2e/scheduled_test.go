@@ -120,6 +120,35 @@ func TestTheScheduledCheck(t *testing.T) {
 	})
 }
 
+func TestAScheduledCheckThatCannotFinish(t *testing.T) {
+	c := startWith(t, lab.Options{TwoNodes: true})
+	c.onBothNodes(podsReachTheAPIServer)
+	startRun := func(c cluster, name, image string) {
+		c.install("--set", "check.schedule=@yearly,check.image="+image, "--set-json", scheduledPool)
+		c.kubectl("create", "job", name, "-n", lab.Namespace, "--from=cronjob/"+checkCronJob)
+	}
+	waitUntilNothingIsLeft := func(c cluster) {
+		c.waitFor("<>", func() (string, error) { return "<" + c.leftByChecks() + ">", nil })
+	}
+
+	c.step("its pods cannot start", func(c cluster) {
+		c.onBothNodes(startEmptyRegistry)
+		startRun(c, "no-image", missingImage)
+		c.waitForFabric("node-1", "Unknown: ")
+		c.waitForFabric("node-2", "Unknown: ")
+		h.Contains(c.t, c.fabricReady("node-2").Message, "the image cannot be pulled")
+		waitUntilNothingIsLeft(c)
+	})
+	c.step("it is stopped", func(c cluster) {
+		before := []corev1.NodeCondition{c.fabricReady("node-1"), c.fabricReady("node-2")}
+		startRun(c, "stopped", toolsImage)
+		c.waitForKubectl("node-2", "get", "pods", "-n", checkNamespace, "-o", "jsonpath={.items[*].spec.nodeName}")
+		c.kubectl("delete", "job", "stopped", "-n", lab.Namespace, "--cascade=foreground")
+		waitUntilNothingIsLeft(c)
+		h.Equal(c.t, "the conditions", before, []corev1.NodeCondition{c.fabricReady("node-1"), c.fabricReady("node-2")})
+	})
+}
+
 func TestTheScheduledChecksAccountIsHeld(t *testing.T) {
 	c := start(t)
 	c.install("--set", "check.schedule=@yearly,check.image=any")
