@@ -30,7 +30,7 @@ func (f fleet) label(node, group string) {
 // get returns a route of the driver on a node. It needs no API server.
 func (f fleet) get(node, route string) (string, error) {
 	binary := map[string]string{"dra": "kubelet-plugin", "legacy": "legacy-plugin"}[f.mode]
-	return f.OnNode(node, "root=/proc/$(pidof -s "+binary+")/root; $root/bin/rdma-probe --socket $root/run/rdma-shared-driver/probe.sock "+route+
+	return f.OnNode(node, "root=/proc/$(pidof "+binary+")/root; $root/bin/rdma-probe --socket $root/run/rdma-shared-driver/probe.sock "+route+
 		" | grep -v port_counter | tr -s ' \n' ' '; echo")
 }
 
