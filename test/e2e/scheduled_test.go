@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -79,6 +80,12 @@ func (c cluster) waitForFabric(name, want string) {
 	})
 }
 
+// patchRuns changes the pod spec of the CronJob's later runs.
+func (c cluster) patchRuns(spec string) {
+	c.t.Helper()
+	c.kubectl("patch", "cronjob", checkCronJob, "-n", lab.Namespace, "-p", `{"spec": {"jobTemplate": {"spec": {"template": {"spec": `+spec+`}}}}}`)
+}
+
 func TestTheScheduledCheck(t *testing.T) {
 	c := startWith(t, lab.Options{TwoNodes: true})
 	c.onBothNodes(podsReachTheAPIServer)
@@ -107,13 +114,19 @@ func TestTheScheduledCheck(t *testing.T) {
 		c.waitForFabric("node-1", "True: all ports have passed")
 		c.waitForSeries(series, alert, 0)
 		c.waitForKubectl("<1>", "get", "job", "by-hand", "-n", lab.Namespace, "-o", "jsonpath=<{.status.succeeded}>")
+		c.wait("the runs with the short maxAge to end", func() error {
+			args := c.kubectl("get", "pods", "-n", lab.Namespace, "--field-selector=status.phase!=Succeeded,status.phase!=Failed", "-o", "jsonpath={..args}")
+			if strings.Contains(args, "--max-age=60s") {
+				return errors.New(args)
+			}
+			return nil
+		})
 		h.Equal(c.t, "what is left", "", c.leftByChecks())
 	})
 	c.step("a reboot", func(c cluster) {
 		notDue := c.fabricReady("node-2")
 		// The runs stay on node-2, which keeps its way to the API server.
-		c.kubectl("patch", "cronjob", checkCronJob, "-n", lab.Namespace, "-p",
-			`{"spec": {"jobTemplate": {"spec": {"template": {"spec": {"nodeName": "node-2"}}}}}}`)
+		c.patchRuns(`{"nodeName": "node-2"}`)
 		h.Must(c.t, c.Reboot())
 		c.waitForFabric("node-1", fmt.Sprintf("True: all ports have passed (boot %.8s)", c.guest("cat /proc/sys/kernel/random/boot_id")))
 		h.Equal(c.t, "the node that is not due", notDue, c.fabricReady("node-2"))
@@ -146,6 +159,14 @@ func TestAScheduledCheckThatCannotFinish(t *testing.T) {
 		c.kubectl("delete", "job", "stopped", "-n", lab.Namespace, "--cascade=foreground")
 		waitUntilNothingIsLeft(c)
 		h.Equal(c.t, "the conditions", before, []corev1.NodeCondition{c.fabricReady("node-1"), c.fabricReady("node-2")})
+	})
+	// To the CronJob, a pod that finds no node is the same as one on a node that has died.
+	c.step("it never ends, and the next one runs", func(c cluster) {
+		c.patchRuns(`{"nodeSelector": {"nowhere": "true"}}`)
+		c.kubectl("patch", "cronjob", checkCronJob, "-n", lab.Namespace, "-p", `{"spec": {"schedule": "* * * * *"}}`)
+		c.waitForKubectl("Unschedulable", "get", "pods", "-n", lab.Namespace, "-o", "jsonpath={..reason}")
+		c.patchRuns(`{"nodeSelector": {"nowhere": null}}`)
+		c.waitForFabric("node-1", "True: all ports have passed")
 	})
 }
 

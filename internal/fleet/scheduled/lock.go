@@ -2,6 +2,7 @@ package scheduled
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,11 +15,16 @@ const (
 	leaseName = "check"
 	// leaseTime outlasts the pods of a run that was killed, which Kubernetes deletes within 90 s.
 	leaseTime = 2 * time.Minute
+	// leaseTimeout is long enough to take the Lease of a run that was killed. Without it, runs that take longer than
+	// the schedule's period would queue up without end.
+	leaseTimeout = leaseTime + time.Minute
 )
 
-// alone does some work while it holds a Lease. The CronJob keeps its own Jobs apart, but not one that an admin has
-// started by hand, nor one whose node has dropped off. The context of work ends if the Lease is lost.
-func (r *run) alone(ctx context.Context, work func(context.Context) error) error {
+var errNotAlone = errors.New("nothing is checked: another run is still under way, or the Lease cannot be taken")
+
+// alone does some work while it holds a Lease, for which it waits no longer than timeout. The context of work ends if
+// the Lease is lost.
+func (r *run) alone(ctx context.Context, timeout time.Duration, work func(context.Context) error) error {
 	// The Lease is kept while the work cleans up after a signal.
 	holding, release := context.WithCancel(context.WithoutCancel(ctx))
 	defer release()
@@ -46,6 +52,8 @@ func (r *run) alone(ctx context.Context, work func(context.Context) error) error
 	select {
 	case <-ctx.Done():
 		err = context.Cause(ctx)
+	case <-time.After(timeout):
+		err = errNotAlone
 	case leading := <-elected:
 		working, stop := context.WithCancel(ctx)
 		defer stop()

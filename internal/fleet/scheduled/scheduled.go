@@ -45,10 +45,10 @@ type run struct {
 	results map[string][]fabric.Result
 }
 
-// Run waits until no other run is under way. It writes nothing if ctx ends before all pools are checked.
+// Run first waits a while for any other run to end. It writes nothing if ctx ends before all pools are checked.
 func Run(ctx context.Context, client *cluster.Client, options Options) error {
 	r := &run{Options: options, client: client, results: map[string][]fabric.Result{}}
-	return r.alone(ctx, r.checkDueNodes)
+	return r.alone(ctx, leaseTimeout, r.checkDueNodes)
 }
 
 func (r *run) checkDueNodes(ctx context.Context) error {

@@ -55,12 +55,16 @@ func newRig(t *testing.T, nodes int) *rig {
 	return r
 }
 
-func (r *rig) runUntil(ctx context.Context) error {
+func (r *rig) client() (*cluster.Client, error) {
 	config, err := clientcmd.BuildConfigFromFlags("", r.Kubeconfig)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	client, err := cluster.NewClient(cluster.ForLargeLists(config))
+	return cluster.NewClient(cluster.ForLargeLists(config))
+}
+
+func (r *rig) runUntil(ctx context.Context) error {
+	client, err := r.client()
 	if err != nil {
 		return err
 	}
@@ -197,4 +201,15 @@ func TestASecondRunWaitsForTheFirst(t *testing.T) {
 	r.run(nil)
 	h.Must(t, <-second)
 	h.Equal(t, "the pods of both", 2, len(r.Requests("POST .*/pods\\?")))
+}
+
+func TestASecondRunGivesUpOnALongFirst(t *testing.T) {
+	client, err := newRig(t, 2).client()
+	h.Must(t, err)
+	runs := &run{Options: Options{Namespace: "check"}, client: client}
+	second := func(context.Context) error { return errors.New("the second run has begun beside the first") }
+	first := func(ctx context.Context) error { return runs.alone(ctx, 100*time.Millisecond, second) }
+	if err := runs.alone(t.Context(), leaseTimeout, first); !errors.Is(err, errNotAlone) {
+		t.Errorf("got %v", err)
+	}
 }

@@ -19,12 +19,13 @@ metadata:
     {{- $labels | nindent 4 }}
 spec:
   schedule: {{ include "rdma.checkSchedule" . | quote }}
-  concurrencyPolicy: Forbid
+  # A Lease keeps the runs apart. With Forbid, a Job whose node has died would never finish, and no later one would start.
+  concurrencyPolicy: Allow
   successfulJobsHistoryLimit: 1
   failedJobsHistoryLimit: 1
   jobTemplate:
     spec:
-      # The next run tries again. One that hangs must not keep all later ones from starting.
+      # The next run tries again. One that hangs must not keep the Lease for ever.
       backoffLimit: 0
       activeDeadlineSeconds: 7200
       template:
