@@ -110,6 +110,8 @@ func TestTheScheduledCheck(t *testing.T) {
 		c.install("--set", settings, "--set-json", scheduledPool)
 		// This run is beside those of the schedule, and must not overlap one.
 		c.kubectl("create", "job", "by-hand", "-n", lab.Namespace, "--from=cronjob/"+checkCronJob)
+		// The CronJob deletes a Job that it owns as soon as a later one has succeeded.
+		c.kubectl("patch", "job", "by-hand", "-n", lab.Namespace, "--type=merge", "-p", `{"metadata": {"ownerReferences": null}}`)
 		c.waitForFabric("node-2", "True: all ports have passed")
 		c.waitForFabric("node-1", "True: all ports have passed")
 		c.waitForSeries(series, alert, 0)
