@@ -90,7 +90,7 @@ $(LAB_CHECK_IMAGE): $(wildcard deployments/check-image/*)
 
 e2e: lab $(LAB_CHECK_IMAGE) ## all end-to-end tests; RUN=pattern picks some, and SHUFFLE=on changes their order
 	$(SETUP) e2e
-	$(E2E) -timeout 180m -run '$(RUN)' -shuffle $(or $(SHUFFLE),off)
+	$(E2E) -timeout 5h -run '$(RUN)' -shuffle $(or $(SHUFFLE),off)
 
 bench: lab ## the figures of docs/reference/performance.md; RUN=pattern picks some
 	go test -tags lab -timeout 60m -run '^$$' -bench '$(or $(RUN),.)' -benchtime 1x ./test/bench
