@@ -160,12 +160,13 @@ func (f *fleet) breakTheTool() {
 
 func (f *fleet) isSound(port *Port) bool { return f.defects[port] == defect{} && !f.swapped[port] }
 
-// hasCompany reports whether another sound port that took part reaches a port. One that is alone behind a switch
-// without uplinks looks like a dead one from every side.
-func (f *fleet) hasCompany(port *Port) bool {
-	return slices.ContainsFunc(f.ports, func(other *Port) bool {
-		return other.Node != port.Node && other.Verdict == "" && f.isSound(other) && f.cables[other].rail == f.cables[port].rail && f.isJoined(port, other)
-	})
+// looksDead reports whether lost uplinks leave a port no other of its rail to reach, though some are in its subnet. Each
+// trial on the rail then ends as it would if the port's own cable dropped all packets.
+func (f *fleet) looksDead(port *Port) bool {
+	others := filter(f.ports, func(other *Port) bool { return other.Node != port.Node && f.cables[other].rail == f.cables[port].rail })
+	isInReach := func(other *Port) bool { return f.isJoined(port, other) }
+	isInItsSubnet := func(other *Port) bool { return other.Subnet == port.Subnet }
+	return !slices.ContainsFunc(others, isInReach) && slices.ContainsFunc(others, isInItsSubnet)
 }
 
 // isCutOff reports whether a lost uplink parts a port from another of its rail.
@@ -193,7 +194,11 @@ func TestAThousandFabricsWithMixedFaults(t *testing.T) {
 			defect := f.defects[port]
 			isDead := defect.send.lost != NotRun || defect.receive.lost != NotRun
 			hasFault = hasFault || isDead || f.swapped[port] || f.isCutOff(port)
-			if (r.Verdict == Failed || slices.Contains(cordoned, r)) && f.isSound(port) && f.hasCompany(port) {
+			isBlamed := r.Verdict == Failed || slices.Contains(cordoned, r)
+			switch {
+			case isBlamed && f.isSound(port) && f.looksDead(port):
+				t.Logf("seed %d: %s of %s is blamed, since lost uplinks have left it alone", seed, r.HCA, r.Node)
+			case isBlamed && f.isSound(port):
 				complain("a sound port is blamed", r)
 			}
 			// Where the tool fails, a port can be left with no trial to judge it by.

@@ -44,6 +44,18 @@ func TestGroupsThatDoNotReachTheRest(t *testing.T) {
 			s.cut[cable{leaf: 2}] = true
 			s.defects[s.ports[300]] = defect{dead, dead}
 		}, "map[failed:1 ok:479 suspect:32] [mlx5_0 suspect n64: 32 ports reach each other]"},
+		"a leaf with a subnet of its own and one node loses its uplinks": {33, 1, func(s *simulation) {
+			s.address(subnetForEachLeaf)
+			s.cut[cable{leaf: 1}] = true
+		}, "map[ok:32 suspect:1] []"},
+		"a port is dead, and others work in its leaf's subnet": {34, 1, func(s *simulation) {
+			s.address(subnetForEachLeaf)
+			s.defects[s.ports[33]] = defect{dead, dead}
+		}, "map[failed:1 ok:33] []"},
+		"a port is dead where each has a /31": {33, 1, func(s *simulation) {
+			s.address(func(node int, _ cable) string { return fmt.Sprintf("10.0.0.%d/31", 2*node) })
+			s.defects[s.ports[32]] = defect{dead, dead}
+		}, "map[failed:1 ok:32] []"},
 		"two fabrics, as far as anybody can tell": {100, 1, func(s *simulation) { s.each(96, 100, otherSite) },
 			"map[ok:96 suspect:4] [mlx5_0 suspect n96: 4 ports reach each other]"},
 		"two fabrics with no route, and other MTUs": {100, 2, func(s *simulation) {

@@ -2,6 +2,7 @@ package fabric
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/rdma-shared/rdma-shared-driver/internal/wording"
@@ -85,7 +86,27 @@ func (n *network) judgeLone(m *member, strays []*member) finding {
 		failures = onRail
 	}
 	hasPassed := m.send.passed() || m.receive.passed()
-	return blame(failures, "", !hasPassed && n.hasRuledOutCompany(m, strays))
+	found := blame(failures, "", !hasPassed && n.hasRuledOutCompany(m, strays))
+	if found.verdict == Failed && m.isAloneBehindRouter() {
+		found.verdict = Suspect
+		found.cause += fmt.Sprintf(". No port in %s works, so also check that subnet's uplinks and routes", m.Subnet)
+	}
+	return found
+}
+
+// isAloneBehindRouter reports whether all the ports that work lie in other subnets than a port, on a rail that has a subnet
+// for each switch. Lost uplinks or a missing route then look the same as a dead port. Where each port has a subnet of its
+// own, as with a /31, the subnets tell nothing about the switches.
+func (m *member) isAloneBehindRouter() bool {
+	worksInSubnet := func(other *member) bool {
+		return other.Subnet == m.Subnet && other.takesPart() && !other.group.isLone()
+	}
+	if !m.Subnet.IsValid() || slices.ContainsFunc(m.rail.members, worksInSubnet) {
+		return false
+	}
+	withSubnet := filter(m.rail.members, func(other *member) bool { return other.Subnet.IsValid() })
+	_, mostInOneSubnet := commonest(withSubnet, func(other *member) netip.Prefix { return other.Subnet })
+	return mostInOneSubnet > 1
 }
 
 // hasRuledOutCompany reports whether a lone port has failed with all that could share a fault outside the nodes with it.
