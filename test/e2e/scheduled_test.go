@@ -172,6 +172,17 @@ func TestAScheduledCheckThatCannotFinish(t *testing.T) {
 	})
 }
 
+// Admins often let a DaemonSet tolerate all taints. The dead node is far emptier than the guest, so the scheduler prefers it.
+func TestAScheduledCheckKeepsOffADeadNode(t *testing.T) {
+	c := start(t)
+	c.install("--set", "check.schedule=@yearly,check.image=any", "--set-json", `tolerations=[{"operator": "Exists"}]`)
+	c.create(`{apiVersion: v1, kind: Node, metadata: {name: dead, labels: {kubernetes.io/os: linux}},
+		status: {allocatable: {cpu: 200, memory: 2Ti, pods: 110}, conditions: [{type: Ready, status: Unknown}]}}`)
+	c.waitForKubectl("node.kubernetes.io/unreachable", "get", "node", "dead", "-o", "jsonpath={.spec.taints}")
+	c.kubectl("create", "job", "run", "-n", lab.Namespace, "--from=cronjob/"+checkCronJob)
+	c.waitForKubectl("<node-1>", "get", "pods", "-n", lab.Namespace, "-l", "job-name=run", "-o", "jsonpath=<{..nodeName}>")
+}
+
 func TestTheScheduledChecksAccountIsHeld(t *testing.T) {
 	c := start(t)
 	c.install("--set", "check.schedule=@yearly,check.image=any")

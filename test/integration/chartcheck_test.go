@@ -37,3 +37,18 @@ monitoring: {prometheusRule: {enabled: true, runbookURL: "https://wiki.example/r
 	// The plugin exports the condition, and so has to read its Node.
 	h.Contains(t, strings.Join(h.Objects[appsv1.DaemonSet](t, manifests, "DaemonSet")[0].Spec.Template.Spec.Containers[0].Args, " "), "--node-name")
 }
+
+func TestTheScheduledCheckRunsOnAnyNodeThatWorks(t *testing.T) {
+	t.Parallel()
+	for tolerations, want := range map[string][]corev1.Toleration{
+		"null":                 {},
+		"[{operator: Exists}]": {},
+		`[{key: "", operator: Exists, effect: NoSchedule}, {key: node.kubernetes.io/unreachable, operator: Exists}, {key: team, value: a}]`: {{Key: "team", Value: "a"}},
+	} {
+		manifests := render(t, `{check: {schedule: "@daily", image: any}, nodeSelector: {gpu: "true"}, imagePullSecrets: [{name: pull}], tolerations: `+tolerations+"}")
+		pod := h.Objects[batchv1.CronJob](t, manifests, "CronJob")[0].Spec.JobTemplate.Spec.Template.Spec
+		h.Equal(t, "what is left of "+tolerations, want, pod.Tolerations)
+		h.Equal(t, "the node selector", map[string]string{"kubernetes.io/os": "linux"}, pod.NodeSelector)
+		h.Equal(t, "the pull secrets", []corev1.LocalObjectReference{{Name: "pull"}}, pod.ImagePullSecrets)
+	}
+}

@@ -37,7 +37,7 @@ spec:
           serviceAccountName: {{ $name }}
           # This is the time that it may take to delete its pods.
           terminationGracePeriodSeconds: 150
-          {{- include "rdma.placement" . | nindent 10 }}
+          {{- include "rdma.checkPlacement" . | nindent 10 }}
           securityContext:
             runAsNonRoot: true
             {{- /* OpenShift chooses the user itself, and refuses this one. */}}
