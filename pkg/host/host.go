@@ -68,6 +68,8 @@ type HCA struct {
 	Addresses []Address `json:"addresses,omitempty"`
 	// DownBondLinks are the links that are down in the bonds of the HCA's netdevs.
 	DownBondLinks []BondLink `json:"downBondLinks,omitempty"`
+	// CountsLinkAlone is set if its ports' Flaps are the adapter's own count of its link. Only a loop.Loop sets it.
+	CountsLinkAlone bool `json:"-"`
 }
 
 // BondLink is a netdev that is a member of a bond.

@@ -81,12 +81,13 @@ func (h *flapHistory) flaps() int {
 	return max(len(h.counted), len(h.seen))
 }
 
-// stamp takes note of the ports' states in a new scan, and sets their Flaps.
+// stamp takes note of the ports' states in a new scan, and sets their Flaps and their HCAs' CountsLinkAlone.
 func (c *flapCounter) stamp(scanned *host.Host) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	kept := map[portKey]*flapHistory{}
-	for _, hca := range scanned.HCAs {
+	for n := range scanned.HCAs {
+		hca := &scanned.HCAs[n]
 		for i := range hca.Ports {
 			port := &hca.Ports[i]
 			key := portKey{hca.ID, port.Number}
@@ -96,6 +97,7 @@ func (c *flapCounter) stamp(scanned *host.Host) {
 			}
 			history.noteState(port.State)
 			port.Flaps = history.flaps()
+			hca.CountsLinkAlone = hca.CountsLinkAlone || history.countsLinkAlone
 			kept[key] = history
 		}
 	}

@@ -167,11 +167,11 @@ func TestAChangeOfRingsIsNoFlapWhereTheAdapterCountsItsLink(t *testing.T) {
 		counter := &flapCounter{read: func(*host.HCA, host.Port) host.LinkDowns {
 			return host.LinkDowns{Counts: map[string]uint64{"eth0": events}, OfLinkAlone: ofLinkAlone}
 		}}
-		scan := func(state string) int {
+		scan := func(state string) host.HCA {
 			scanned := &host.Host{HCAs: []host.HCA{{ID: "a", Ports: []host.Port{{Number: 1, State: state}}}}}
 			counter.stamp(scanned)
 			counter.readInto(counter.ports[portKey{"a", 1}], &scanned.HCAs[0], scanned.HCAs[0].Ports[0])
-			return scanned.HCAs[0].Ports[0].Flaps
+			return scanned.HCAs[0]
 		}
 		for range 3 {
 			scan("ACTIVE")
@@ -179,8 +179,8 @@ func TestAChangeOfRingsIsNoFlapWhereTheAdapterCountsItsLink(t *testing.T) {
 		}
 		events++
 		scan("ACTIVE")
-		if got := scan("ACTIVE"); got != want {
-			t.Errorf("with the adapter's own count %t: %d flaps", ofLinkAlone, got)
+		if got := scan("ACTIVE"); got.Ports[0].Flaps != want || got.CountsLinkAlone != ofLinkAlone {
+			t.Errorf("with the adapter's own count %t: %+v", ofLinkAlone, got)
 		}
 	}
 }

@@ -22,6 +22,37 @@ type down struct {
 	hcaID, hca string
 	port       int
 	time       time.Time
+	// flaps is the port's count from before.
+	flaps int
+	// inDoubt is set if the adapter counts when its link goes down, and has not counted this yet. The state also drops
+	// for a moment while its driver changes the netdev's rings or channels.
+	inDoubt bool
+}
+
+// holdsIn reports whether the port is down in a later state of the host, has gone, or has been down in between.
+func (d down) holdsIn(later *host.Host) bool {
+	_, port := d.findIn(later)
+	// A port whose state cannot be read is not known to be down.
+	return port == nil || port.State != "" && !port.Active() || port.Flaps > d.flaps
+}
+
+// isClearedBy reports whether a port that was in doubt is back, with no flap counted. If the adapter counts one later,
+// the higher count makes a down of its own.
+func (d down) isClearedBy(later *host.Host) bool { return d.inDoubt && !d.holdsIn(later) }
+
+func (d down) findIn(h *host.Host) (*host.HCA, *host.Port) {
+	for i := range h.HCAs {
+		hca := &h.HCAs[i]
+		if hca.ID != d.hcaID {
+			continue
+		}
+		for j := range hca.Ports {
+			if hca.Ports[j].Number == d.port {
+				return hca, &hca.Ports[j]
+			}
+		}
+	}
+	return nil, nil
 }
 
 // add takes note of the step from one state to the next. before is nil for the first state.
@@ -34,6 +65,7 @@ func (c *changes) add(before, after *pool.State) {
 		}
 		return
 	}
+	c.downs = slices.DeleteFunc(c.downs, func(d down) bool { return d.isClearedBy(after.Host) })
 	downs := wentDown(before.Host, after.Host)
 	for _, d := range downs {
 		if !slices.ContainsFunc(c.downs, func(known down) bool { return known.hcaID == d.hcaID && known.port == d.port }) {
@@ -60,19 +92,15 @@ func giveTheSame(a, b pool.Pool) bool {
 
 // wentDown returns the ACTIVE ports that are down now, have gone, or have been down in between.
 func wentDown(before, after *host.Host) (downs []down) {
-	now := map[string][]host.Port{}
-	for _, hca := range after.HCAs {
-		now[hca.ID] = hca.Ports
-	}
 	for _, hca := range before.HCAs {
 		for _, was := range hca.Ports {
-			ports := now[hca.ID]
-			i := slices.IndexFunc(ports, func(p host.Port) bool { return p.Number == was.Number })
-			// A port whose state cannot be read is not known to be down.
-			failed := i < 0 || ports[i].State != "" && !ports[i].Active() || ports[i].Flaps > was.Flaps
-			if was.Active() && failed {
-				downs = append(downs, down{hcaID: hca.ID, hca: hca.Name, port: was.Number, time: time.Now()})
+			d := down{hcaID: hca.ID, hca: hca.Name, port: was.Number, time: time.Now(), flaps: was.Flaps}
+			if !was.Active() || !d.holdsIn(after) {
+				continue
 			}
+			hcaNow, portNow := d.findIn(after)
+			d.inDoubt = portNow != nil && hcaNow.CountsLinkAlone && portNow.Flaps <= was.Flaps
+			downs = append(downs, d)
 		}
 	}
 	return downs

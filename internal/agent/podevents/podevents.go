@@ -38,6 +38,7 @@ type Notifier struct {
 	state *pool.State
 	// changes wait for Run, which asks the kubelet which pods hold the HCAs that have changed.
 	changes changes
+	doubts  doubts
 	// ofPods are the problems that name a pod, and begun those of them that Run has yet to take.
 	ofPods problem.Set
 	begun  []problem.Problem
@@ -61,6 +62,7 @@ func (n *Notifier) Apply(_ context.Context, state *pool.State) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.changes.add(n.state, state)
+	n.doubts.clear(state.Host)
 	n.state = state
 	if n.changes.pending() {
 		n.wake.Send()
@@ -85,9 +87,10 @@ func (n *Notifier) Run(ctx context.Context) error {
 	for watch.Either(ctx, n.wake, retry) {
 		n.takeProblems()
 		listed := n.takeChanges(ctx)
+		settled := n.settleDoubts()
 		sent := n.outbox.flush(ctx)
 		retry = nil
-		if !listed || !sent {
+		if !listed || !settled || !sent {
 			retry = time.After(retryPause)
 		}
 		watch.Sleep(ctx, pause)
@@ -128,15 +131,30 @@ func (n *Notifier) takeChanges(ctx context.Context) bool {
 	n.holders.update(pods, n.changes.before)
 	for _, down := range n.changes.downs {
 		for _, pod := range n.holders.of(down.hcaID) {
-			n.outbox.add(notice{
+			told := notice{
 				pod:         pod,
 				reason:      problem.PortDown,
 				message:     fmt.Sprintf("port %d of %s, which this pod holds, went down; RDMA connections on it may have failed", down.port, down.hca),
 				time:        down.time,
 				periodStart: down.time.Truncate(period).Unix(),
-			})
+			}
+			if down.inDoubt {
+				n.doubts = append(n.doubts, doubt{down, told})
+			} else {
+				n.outbox.add(told)
+			}
 		}
 	}
 	n.changes = changes{}
 	return true
+}
+
+// settleDoubts returns false while some are left.
+func (n *Notifier) settleDoubts() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, confirmed := range n.doubts.takeConfirmed() {
+		n.outbox.add(confirmed)
+	}
+	return len(n.doubts) == 0
 }

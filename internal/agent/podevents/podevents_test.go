@@ -44,6 +44,8 @@ type node struct {
 	cordon    string
 	flaps     int
 	state     *pool.State
+	// countsLinkAlone says whether flaps is the adapter's own count.
+	countsLinkAlone bool
 
 	mu                   sync.Mutex
 	pods                 []*podresources.Pod
@@ -121,6 +123,7 @@ func (n *node) apply() {
 	h.Must(n.t, err)
 	scanned := host.Scan(n.made.Root)
 	scanned.HCAs[0].Ports[0].Flaps = n.flaps
+	scanned.HCAs[0].CountsLinkAlone = n.countsLinkAlone
 	n.state = pool.Resolve(file.Config, scanned, &pool.Node{Cordon: n.cordon})
 	for _, notifier := range n.notifiers {
 		h.Must(n.t, notifier.Apply(n.t.Context(), n.state))
@@ -226,6 +229,45 @@ func TestWhatCountsAsGoingDown(t *testing.T) {
 			test.change(n)
 			n.apply()
 			n.locked(func() { h.Equal(t, name, test.told, len(n.events) == 1) })
+		})
+	}
+}
+
+func TestAnAdapterThatCountsItsLinkTellsAFlapFromAChangeOfRings(t *testing.T) {
+	for name, test := range map[string]struct {
+		afterDown func(*node)
+		want      []string
+	}{
+		"a change of rings": {func(n *node) { n.setState(fakehost.Active) }, nil},
+		"three of them": {func(n *node) {
+			for _, state := range []string{fakehost.Active, fakehost.Down, fakehost.Active, fakehost.Down, fakehost.Active} {
+				n.setState(state)
+			}
+		}, nil},
+		"a port that stays down": {func(*node) {}, []string{"a:"}},
+		"a flap that is counted while the port is down": {func(n *node) {
+			n.flaps++
+			n.apply()
+			n.setState(fakehost.Active)
+		}, []string{"a:"}},
+		"a flap that is counted later": {func(n *node) {
+			n.setState(fakehost.Active)
+			time.Sleep(10 * time.Second)
+			n.flaps++
+			n.apply()
+		}, []string{"a:"}},
+		"a pod that ends at once": {func(n *node) { n.locked(func() { n.pods = nil }) }, []string{"a:"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withNode(t, func(n *node) {
+				n.countsLinkAlone = true
+				n.startDriver()
+				n.run("a", limits("both", "1"))
+				n.setState(fakehost.Down)
+				test.afterDown(n)
+				time.Sleep(time.Minute)
+				n.wantEvents(test.want...)
+			})
 		})
 	}
 }
