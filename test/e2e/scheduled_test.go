@@ -180,7 +180,7 @@ func TestAScheduledCheckKeepsOffADeadNode(t *testing.T) {
 		status: {allocatable: {cpu: 200, memory: 2Ti, pods: 110}, conditions: [{type: Ready, status: Unknown}]}}`)
 	c.waitForKubectl("node.kubernetes.io/unreachable", "get", "node", "dead", "-o", "jsonpath={.spec.taints}")
 	c.kubectl("create", "job", "run", "-n", lab.Namespace, "--from=cronjob/"+checkCronJob)
-	c.waitForKubectl("<node-1>", "get", "pods", "-n", lab.Namespace, "-l", "job-name=run", "-o", "jsonpath=<{..nodeName}>")
+	c.waitForKubectl("<"+lab.Node+">", "get", "pods", "-n", lab.Namespace, "-l", "job-name=run", "-o", "jsonpath=<{..nodeName}>")
 }
 
 func TestTheScheduledChecksAccountIsHeld(t *testing.T) {
